@@ -1,0 +1,78 @@
+//! Accessors that hide the chains of `Option` in the generated types.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use crate::IntOrString;
+use crate::types::{apps::v1 as apps, core::v1 as core};
+
+pub trait OrEmpty {
+    type Target: ?Sized;
+    /// The value, or its zero value when it is absent.
+    fn or_empty(&self) -> &Self::Target;
+}
+
+impl<T> OrEmpty for Option<Vec<T>> {
+    type Target = [T];
+    fn or_empty(&self) -> &[T] {
+        self.as_deref().unwrap_or_default()
+    }
+}
+
+impl OrEmpty for Option<String> {
+    type Target = str;
+    fn or_empty(&self) -> &str {
+        self.as_deref().unwrap_or_default()
+    }
+}
+
+macro_rules! or_empty {
+    ($($type:ty),* $(,)?) => {$(
+        impl OrEmpty for Option<$type> {
+            type Target = $type;
+            fn or_empty(&self) -> &$type {
+                static EMPTY: LazyLock<$type> = LazyLock::new(Default::default);
+                self.as_ref().unwrap_or(&EMPTY)
+            }
+        }
+    )*};
+}
+
+or_empty!(
+    BTreeMap<String, String>,
+    BTreeMap<String, crate::QuantityText>,
+    BTreeMap<String, crate::ByteString>,
+    crate::meta::ObjectMeta,
+    apps::DeploymentSpec,
+    apps::DeploymentStatus,
+    apps::DeploymentStrategy,
+    apps::ReplicaSetSpec,
+    apps::ReplicaSetStatus,
+    apps::RollingUpdateDeployment,
+    core::Capabilities,
+    core::ContainerState,
+    core::NamespaceSpec,
+    core::NamespaceStatus,
+    core::NodeSpec,
+    core::NodeStatus,
+    core::PodSecurityContext,
+    core::PodSpec,
+    core::PodStatus,
+    core::PodTemplateSpec,
+    core::ResourceRequirements,
+    core::SecurityContext,
+    core::ServiceSpec,
+);
+
+/// Resolves a count or a percentage of `total`.
+pub fn scaled(value: Option<&IntOrString>, total: i32, round_up: bool) -> i32 {
+    match value {
+        Some(IntOrString::Int(count)) => *count,
+        Some(IntOrString::String(text)) => {
+            let percent = i64::from(text.trim_end_matches('%').parse::<i32>().unwrap_or(0));
+            let share = (percent * i64::from(total) + if round_up { 99 } else { 0 }) / 100;
+            share.try_into().unwrap_or(i32::MAX)
+        }
+        None => 0,
+    }
+}

@@ -1,0 +1,78 @@
+//! Questions about pods that several components ask.
+
+use std::collections::BTreeMap;
+
+use crate::Quantity;
+use crate::access::OrEmpty;
+use crate::types::core::v1::{Container, Pod, PodCondition, PodSpec, Taint, Toleration};
+
+/// Resource amounts by name.
+pub type Amounts = BTreeMap<String, Quantity>;
+
+pub fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
+    pod.status.or_empty().conditions.or_empty().iter().find(|condition| condition.type_ == kind)
+}
+
+pub fn is_ready(pod: &Pod) -> bool {
+    condition(pod, "Ready").is_some_and(|condition| condition.status == "True")
+}
+
+pub fn is_finished(pod: &Pod) -> bool {
+    matches!(pod.status.or_empty().phase.or_empty(), "Succeeded" | "Failed")
+}
+
+/// Neither finished nor being deleted.
+pub fn is_active(pod: &Pod) -> bool {
+    !is_finished(pod) && pod.metadata.deletion_timestamp.is_none()
+}
+
+pub fn is_sidecar(init_container: &Container) -> bool {
+    init_container.restart_policy.or_empty() == "Always"
+}
+
+pub fn amounts(list: &Option<BTreeMap<String, crate::QuantityText>>) -> Amounts {
+    list.or_empty().iter().map(|(name, text)| (name.clone(), text.0.parse().unwrap_or_default())).collect()
+}
+
+pub fn add(total: &mut Amounts, more: &Amounts) {
+    for (name, amount) in more {
+        total.entry(name.clone()).and_modify(|sum| *sum = *sum + *amount).or_insert(*amount);
+    }
+}
+
+pub fn requests(spec: &PodSpec) -> Amounts {
+    peak(spec, |container| amounts(&container.resources.or_empty().requests), &spec.resources.or_empty().requests)
+}
+
+pub fn limits(spec: &PodSpec) -> Amounts {
+    peak(spec, |container| amounts(&container.resources.or_empty().limits), &spec.resources.or_empty().limits)
+}
+
+/// The most that the pod needs at any one time: init containers run in turn, sidecars stay.
+fn peak(
+    spec: &PodSpec,
+    of: impl Fn(&Container) -> Amounts,
+    pod_level: &Option<BTreeMap<String, crate::QuantityText>>,
+) -> Amounts {
+    let (mut steady, mut phases) = (Amounts::new(), Vec::new());
+    for container in spec.init_containers.or_empty() {
+        let mut phase = steady.clone();
+        add(&mut phase, &of(container));
+        if is_sidecar(container) { steady = phase } else { phases.push(phase) }
+    }
+    spec.containers.iter().for_each(|container| add(&mut steady, &of(container)));
+    for (name, amount) in phases.into_iter().flatten() {
+        steady.entry(name).and_modify(|most| *most = amount.max(*most)).or_insert(amount);
+    }
+    steady.extend(amounts(pod_level));
+    add(&mut steady, &amounts(&spec.overhead));
+    steady
+}
+
+pub fn tolerates(tolerations: &[Toleration], taint: &Taint) -> bool {
+    tolerations.iter().any(|toleration| {
+        ["", taint.effect.as_str()].contains(&toleration.effect.or_empty())
+            && ["", taint.key.as_str()].contains(&toleration.key.or_empty())
+            && (toleration.operator.or_empty() == "Exists" || toleration.value.or_empty() == taint.value.or_empty())
+    })
+}

@@ -1,0 +1,324 @@
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::access::OrEmpty;
+use crate::json::Json;
+use crate::{Change, Labels, Object, Resource, Status, meta, names};
+
+#[derive(Clone, Debug, PartialEq)]
+enum Test {
+    In(Vec<String>),
+    NotIn(Vec<String>),
+    Exists,
+    Absent,
+    Above(i64),
+    Below(i64),
+    /// From an operator that validation refuses.
+    Never,
+}
+
+/// The empty selector matches everything.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LabelSelector(Vec<(String, Test)>);
+
+impl LabelSelector {
+    pub fn from_labels(labels: &Labels) -> Self {
+        Self(labels.iter().map(|(key, value)| (key.clone(), Test::In(vec![value.clone()]))).collect())
+    }
+
+    pub fn from_typed(selector: &meta::LabelSelector) -> Self {
+        let mut all = Self::from_labels(selector.match_labels.or_empty());
+        for term in selector.match_expressions.or_empty() {
+            all.require(&term.key, &term.operator, term.values.or_empty().to_vec());
+        }
+        all
+    }
+
+    pub fn from_json(selector: &Value) -> Self {
+        let mut all = Self::default();
+        for (key, value) in selector["matchLabels"].entries() {
+            all.require(key, "In", vec![value.text().to_owned()]);
+        }
+        for term in selector["matchExpressions"].items() {
+            all.require(term["key"].text(), term["operator"].text(), term["values"].texts().map(Into::into).collect());
+        }
+        all
+    }
+
+    /// Adds a requirement with an operator of the API's, those of node selectors included.
+    pub fn require(&mut self, key: &str, operator: &str, mut values: Vec<String>) {
+        values.sort();
+        let number = values.first().and_then(|value| value.parse().ok());
+        let test = match operator {
+            "In" => Test::In(values),
+            "NotIn" => Test::NotIn(values),
+            "Exists" => Test::Exists,
+            "DoesNotExist" => Test::Absent,
+            "Gt" => number.map_or(Test::Never, Test::Above),
+            "Lt" => number.map_or(Test::Never, Test::Below),
+            _ => Test::Never,
+        };
+        self.0.insert(self.0.partition_point(|(other, _)| other.as_str() <= key), (key.to_owned(), test));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.matches_with(|key| labels.get(key).map(String::as_str))
+    }
+
+    pub fn matches_json(&self, labels: &Value) -> bool {
+        self.matches_with(|key| labels[key].as_str())
+    }
+
+    fn matches_with<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
+        self.0.iter().all(|(key, test)| {
+            let value = label(key);
+            let among = |values: &[String]| value.is_some_and(|value| values.iter().any(|other| other == value));
+            let number = || value.and_then(|value| value.parse::<i64>().ok());
+            match test {
+                Test::In(values) => among(values),
+                Test::NotIn(values) => !among(values),
+                Test::Exists => value.is_some(),
+                Test::Absent => value.is_none(),
+                Test::Above(bound) => number().is_some_and(|number| number > *bound),
+                Test::Below(bound) => number().is_some_and(|number| number < *bound),
+                Test::Never => false,
+            }
+        })
+    }
+
+    fn parse_term(&mut self, term: &str) -> Result<(), String> {
+        let (negated, term) = term.strip_prefix('!').map_or((false, term), |rest| (true, rest.trim_start()));
+        let key_end = term.find(|next: char| next.is_whitespace() || "=!<>(".contains(next)).unwrap_or(term.len());
+        let (key, rest) = (&term[..key_end], term[key_end..].trim_start());
+        let operators =
+            [("==", "In"), ("=", "In"), ("!=", "NotIn"), (">", "Gt"), ("<", "Lt"), ("in", "In"), ("notin", "NotIn")];
+        let (operator, values) = match operators.iter().find(|(symbol, _)| rest.starts_with(symbol)) {
+            None if rest.is_empty() => (if negated { "DoesNotExist" } else { "Exists" }, Vec::new()),
+            Some((symbol, operator)) if !negated => {
+                let operand = rest[symbol.len()..].trim();
+                let set = operand.strip_prefix('(').and_then(|set| set.strip_suffix(')'));
+                let list = if symbol.ends_with("in") { set.ok_or("expected values in parentheses")? } else { operand };
+                (*operator, list.split(',').map(|value| value.trim().to_owned()).collect())
+            }
+            _ => return Err(format!("found '{rest}', expected one of: in, notin, =, ==, !=, >, <")),
+        };
+        if let Some(problem) =
+            names::qualified_name(key).or_else(|| values.iter().find_map(|value| names::label_value(value)))
+        {
+            return Err(format!("{term:?}: {problem}"));
+        }
+        if matches!(operator, "Gt" | "Lt") && values.iter().any(|value| value.parse::<i64>().is_err()) {
+            return Err(format!("{term:?}: the value must be an integer"));
+        }
+        self.require(key, operator, values);
+        Ok(())
+    }
+}
+
+impl FromStr for LabelSelector {
+    type Err = Status;
+
+    fn from_str(text: &str) -> Result<Self, Status> {
+        let mut selector = Self::default();
+        let mut in_set = false;
+        let separates = |next| {
+            in_set = next == '(' || (in_set && next != ')');
+            next == ',' && !in_set
+        };
+        for term in text.split(separates).filter(|_| !text.trim().is_empty()) {
+            let refusal = |why| Status::bad_request(format!("unable to parse requirement: {why}"));
+            selector.parse_term(term.trim()).map_err(refusal)?;
+        }
+        Ok(selector)
+    }
+}
+
+impl fmt::Display for LabelSelector {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        for (index, (key, test)) in self.0.iter().enumerate() {
+            out.write_str(if index == 0 { "" } else { "," })?;
+            match test {
+                Test::In(values) if values.len() == 1 => write!(out, "{key}={}", values[0]),
+                Test::In(values) => write!(out, "{key} in ({})", values.join(",")),
+                Test::NotIn(values) => write!(out, "{key} notin ({})", values.join(",")),
+                Test::Exists => write!(out, "{key}"),
+                Test::Absent => write!(out, "!{key}"),
+                Test::Above(bound) => write!(out, "{key}>{bound}"),
+                Test::Below(bound) => write!(out, "{key}<{bound}"),
+                Test::Never => write!(out, "{key},!{key}"),
+            }?;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Debug)]
+struct FieldTerm {
+    label: String,
+    source: FieldSource,
+    equal: bool,
+    value: String,
+}
+
+#[derive(Clone, Debug)]
+enum FieldSource {
+    Name,
+    Namespace,
+    Selectable(Arc<Resource>, usize),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct FieldSelector(Vec<FieldTerm>);
+
+impl FieldSelector {
+    pub fn parse(text: &str, resource: &Arc<Resource>) -> Result<Self, Status> {
+        let mut escaped = false;
+        let separates = |next| {
+            let was_escaped = std::mem::replace(&mut escaped, false);
+            escaped = next == '\\' && !was_escaped;
+            next == ',' && !was_escaped
+        };
+        let terms = text.split(separates).filter(|term| !term.is_empty());
+        terms.map(|term| Self::parse_term(term, resource)).collect::<Result<_, _>>().map(Self)
+    }
+
+    fn parse_term(term: &str, resource: &Arc<Resource>) -> Result<FieldTerm, Status> {
+        let malformed =
+            || Status::bad_request(format!("invalid selector: '{term}'; write field=value or field!=value"));
+        let (label, operand) = term.split_once('=').ok_or_else(malformed)?;
+        let (label, equal, operand) = match label.strip_suffix('!') {
+            Some(label) => (label, false, operand),
+            None => (label, true, operand.strip_prefix('=').unwrap_or(operand)),
+        };
+        let (mut value, mut characters) = (String::new(), operand.chars());
+        while let Some(next) = characters.next() {
+            value.push(match next {
+                '\\' => characters.next().filter(|next| "\\,=".contains(*next)).ok_or_else(malformed)?,
+                '=' => return Err(malformed()),
+                _ => next,
+            });
+        }
+        let source = match (label, resource.selectable_fields().position(|(known, _)| known == label)) {
+            ("metadata.name", _) => FieldSource::Name,
+            ("metadata.namespace", _) => FieldSource::Namespace,
+            (_, Some(index)) => FieldSource::Selectable(resource.clone(), index),
+            (_, None) => return Err(Status::bad_request(format!("field label not supported: {label}"))),
+        };
+        Ok(FieldTerm { label: label.to_owned(), source, equal, value })
+    }
+
+    /// The one value that the field `label` must have, if the selector fixes it.
+    pub fn exact(&self, label: &str) -> Option<&str> {
+        self.0.iter().find(|term| term.equal && term.label == label).map(|term| term.value.as_str())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn matches(&self, object: &Object) -> bool {
+        self.0.iter().all(|term| {
+            let actual = match &term.source {
+                FieldSource::Name => &object.meta.key.name,
+                FieldSource::Namespace => &object.meta.key.namespace,
+                FieldSource::Selectable(resource, index) => object.selectable(resource, *index),
+            };
+            (actual == term.value) == term.equal
+        })
+    }
+}
+
+/// Which objects of a collection a list or watch is about.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    /// Empty for all namespaces.
+    pub namespace: String,
+    pub labels: LabelSelector,
+    pub fields: FieldSelector,
+}
+
+impl Filter {
+    pub fn namespace(namespace: &str) -> Self {
+        Self { namespace: namespace.to_owned(), ..Self::default() }
+    }
+
+    pub fn matches(&self, object: &Object) -> bool {
+        (self.namespace.is_empty() || *self.namespace == *object.meta.key.namespace)
+            && self.labels.matches(&object.meta.labels)
+            && self.fields.matches(object)
+    }
+
+    /// The change as a watcher sees it: an object that comes to match is new, one that stops matching is deleted.
+    pub fn narrow(&self, change: &Change) -> Option<Change> {
+        let before = change.before.clone().filter(|before| self.matches(before));
+        if change.deleted {
+            return before.map(|_| change.clone());
+        }
+        if self.matches(&change.object) {
+            return Some(Change { before, object: change.object.clone(), deleted: false });
+        }
+        before.map(|before| Change { object: before.restamped(change.revision()), before: Some(before), deleted: true })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{SeedableRng, rngs::StdRng, seq::IndexedRandom};
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn label_selectors_match_as_written() {
+        let labels = json!({"app": "web", "tier": "3", "empty": ""});
+        let matches = |text: &str| text.parse::<LabelSelector>().unwrap().matches_json(&labels);
+        for text in ["", "app=web", "app == web,tier", "app in (db, web),!x", "x!=y", "x notin (a)", "tier>2", "empty="]
+        {
+            assert!(matches(text), "{text}");
+        }
+        for text in ["app=db", "!app", "x", "app notin (web,db)", "tier<3", "app>1"] {
+            assert!(!matches(text), "{text}");
+        }
+    }
+
+    #[test]
+    fn malformed_label_selectors_are_refused() {
+        for text in ["a=b,", "=b", "a in b", "a in (b", "!a=b", "a>b", "a b", "a=b c", "-a"] {
+            assert_eq!(text.parse::<LabelSelector>().unwrap_err().code, 400, "{text}");
+        }
+    }
+
+    #[test]
+    fn whatever_parses_prints_to_the_same_selector() {
+        let mut random = StdRng::seed_from_u64(2);
+        let pieces = ["a", "b", "1", "=", "!=", "!", " in ", " notin ", "(", ")", ",", ">", " ", "é"];
+        for _ in 0..20000 {
+            let text: String = (0..6).filter_map(|_| pieces.choose(&mut random).copied()).collect();
+            if let Ok(selector) = text.parse::<LabelSelector>() {
+                assert_eq!(selector.to_string().parse(), Ok(selector), "{text}");
+            }
+        }
+    }
+
+    #[test]
+    fn an_object_that_stops_matching_is_deleted_for_the_watcher() {
+        let pod = |node: &str, revision: &str| {
+            Object::from_value(
+                &json!({"metadata": {"name": "a", "resourceVersion": revision}, "spec": {"nodeName": node}}),
+            )
+        };
+        let fields = FieldSelector::parse("spec.nodeName=,spec.hostNetwork=false", Resource::named("v1", "pods"));
+        let filter = Filter { fields: fields.unwrap(), ..Filter::default() };
+        let seen =
+            filter.narrow(&Change { before: Some(pod("", "1")), object: pod("n", "2"), deleted: false }).unwrap();
+        assert!(seen.deleted);
+        assert_eq!(seen.object.value(), pod("", "2").value());
+    }
+}

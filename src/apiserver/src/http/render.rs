@@ -1,0 +1,171 @@
+//! Objects and lists as bytes, in the form and encoding that was agreed.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::Response;
+use bytes::Bytes;
+use coracle_api::codec::{Encoding, protobuf, yaml};
+use coracle_api::json::{self, Json};
+use coracle_api::schema::Type;
+use coracle_api::{Object, Status, time};
+use coracle_kinds::columns::Column;
+use serde_json::{Value, json};
+
+use super::Exchange;
+use super::negotiate::{self, Form, Format};
+use crate::pipeline::Listing;
+use crate::registry::Kind;
+
+pub fn response(code: u16, media_type: &'static str, body: Body) -> Response {
+    let mut response = Response::new(body);
+    *response.status_mut() = StatusCode::from_u16(code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    response.headers_mut().insert("content-type", HeaderValue::from_static(media_type));
+    response
+}
+
+pub fn json(code: u16, value: &Value) -> Response {
+    let mut bytes = json::to_bytes(value);
+    bytes.push(b'\n');
+    response(code, Encoding::Json.media_type(), bytes.into())
+}
+
+/// Always JSON: every client reads a `Status` by its content type.
+pub fn failure(status: &Status) -> Response {
+    let mut response = json(status.code, &status.to_json());
+    if let Some(seconds) = status.details["retryAfterSeconds"].as_u64() {
+        response.headers_mut().insert("retry-after", seconds.into());
+    }
+    response
+}
+
+pub struct Renderer {
+    pub format: Format,
+    kind: Arc<Kind>,
+    schema: Option<&'static Type>,
+    columns: &'static [Column],
+    /// What each row of a table carries: `None`, `Metadata` or `Object`.
+    row_object: String,
+}
+
+impl Renderer {
+    pub(super) fn new(exchange: &Exchange, kind: &Arc<Kind>) -> Result<Self, Status> {
+        let part = kind
+            .resource
+            .subresource(&exchange.route.attributes.subresource)
+            .filter(|part| part.kind != kind.resource.kind);
+        let schema = part.map_or(kind.resource.schema, |part| part.schema);
+        let row_object = exchange.query.text("includeObject").to_owned();
+        if !["", "None", "Metadata", "Object"].contains(&row_object.as_str()) {
+            return Err(Status::bad_request(format!("unrecognized includeObject value: {row_object:?}")));
+        }
+        let columns = if part.is_some() { coracle_kinds::Hooks::PLAIN.columns } else { kind.hooks.columns };
+        Ok(Self {
+            format: negotiate::format(exchange.header("accept"), schema.is_some())?,
+            kind: kind.clone(),
+            schema,
+            columns,
+            row_object,
+        })
+    }
+
+    pub fn respond(&self, code: u16, body: Bytes) -> Response {
+        response(code, self.format.encoding.media_type(), body.into())
+    }
+
+    pub fn encode(&self, value: &Value, schema: Option<&Type>) -> Bytes {
+        match (self.format.encoding, schema) {
+            (Encoding::Protobuf, Some(schema)) => protobuf::encode(value, schema).into(),
+            (Encoding::Yaml, _) => yaml::encode(value).into(),
+            _ => json::to_bytes(value).into(),
+        }
+    }
+
+    pub fn object(&self, object: &Arc<Object>) -> Bytes {
+        match self.format.form {
+            Form::Whole if self.format.encoding == Encoding::Json => object.json().clone(),
+            Form::Whole => self.encode(&object.value(), self.schema),
+            Form::Metadata => {
+                self.encode(&self.metadata_of(object.value()), Type::named("meta.v1.PartialObjectMetadata"))
+            }
+            Form::Table => {
+                self.table(std::slice::from_ref(object), json!({"resourceVersion": object.meta.revision.to_string()}))
+            }
+        }
+    }
+
+    pub fn list(&self, listing: &Listing) -> Bytes {
+        let mut metadata = json!({"resourceVersion": listing.revision.to_string()});
+        metadata.put("continue", listing.continue_token.as_deref().into());
+        metadata.put("remainingItemCount", listing.remaining.into());
+        let resource = &self.kind.resource;
+        let head =
+            json!({"apiVersion": resource.api_version, "kind": format!("{}List", resource.kind), "metadata": metadata});
+        let values = listing.objects.iter().map(|object| object.value());
+        match (self.format.form, self.format.encoding, self.schema.zip(self.schema.and_then(Type::list))) {
+            (Form::Table, ..) => self.table(&listing.objects, metadata),
+            (Form::Metadata, ..) => {
+                let items: Vec<_> = values.map(|value| self.metadata_of(value)).collect();
+                let list = json!({"apiVersion": self.format.meta_version, "kind": "PartialObjectMetadataList", "metadata": metadata, "items": items});
+                self.encode(&list, Type::named("meta.v1.PartialObjectMetadataList"))
+            }
+            (Form::Whole, Encoding::Json, _) => self.json_list(&head, &listing.objects),
+            (Form::Whole, Encoding::Protobuf, Some((item, list))) => {
+                protobuf::envelope(&resource.api_version, head["kind"].text(), |out| {
+                    protobuf::write_struct(out, &head, list);
+                    values.for_each(|value| out.message(2, |out| protobuf::write_struct(out, &value, item)));
+                })
+                .into()
+            }
+            (Form::Whole, ..) => {
+                let mut list = head;
+                list.put("items", values.collect());
+                self.encode(&list, None)
+            }
+        }
+    }
+
+    /// Joins the stored bytes. Items of built-in kinds carry no `apiVersion` and `kind`.
+    fn json_list(&self, head: &Value, objects: &[Arc<Object>]) -> Bytes {
+        let resource = &self.kind.resource;
+        let item_head = format!("{{\"apiVersion\":\"{}\",\"kind\":\"{}\",", resource.api_version, resource.kind);
+        let mut out = json::to_bytes(head);
+        out.reserve(objects.iter().map(|object| object.json().len()).sum::<usize>() + 16);
+        out.pop();
+        out.extend(b",\"items\":[");
+        for (index, object) in objects.iter().enumerate() {
+            out.extend(if index == 0 { &b"{"[..] } else { b",{" });
+            let json = object.json();
+            out.extend(json.strip_prefix(item_head.as_bytes()).filter(|_| self.schema.is_some()).unwrap_or(&json[1..]));
+        }
+        out.extend(b"]}\n");
+        out.into()
+    }
+
+    fn metadata_of(&self, mut object: Value) -> Value {
+        json!({"apiVersion": self.format.meta_version, "kind": "PartialObjectMetadata", "metadata": object["metadata"].take()})
+    }
+
+    fn table(&self, objects: &[Arc<Object>], metadata: Value) -> Bytes {
+        let now = time::now();
+        let define = |column: &Column| json!({"name": column.name, "type": column.kind, "format": column.format, "description": "", "priority": u8::from(column.wide)});
+        let row = |object: &Arc<Object>| {
+            let value = object.value();
+            // Columns are written for the stored version.
+            let stored = self.kind.hooks.conversion.as_ref().map(|_| self.kind.stored_value(value.clone()));
+            let cells: Vec<_> =
+                self.columns.iter().map(|column| (column.cell)(stored.as_ref().unwrap_or(&value), now)).collect();
+            let carried = match self.row_object.as_str() {
+                "None" => Value::Null,
+                "Object" => value,
+                _ => self.metadata_of(value),
+            };
+            Value::from_iter([("cells", cells.into()), ("object", carried)])
+        };
+        let mut table = json!({"apiVersion": self.format.meta_version, "kind": "Table", "metadata": metadata});
+        table.put("columnDefinitions", self.columns.iter().map(define).collect());
+        table.put("rows", objects.iter().map(row).collect());
+        self.encode(&table, None)
+    }
+}

@@ -1,0 +1,79 @@
+use axum::http::Method;
+use coracle_api::{Key, Status, names};
+
+use super::Query;
+use crate::access::Attributes;
+
+/// What a method and path ask for.
+pub struct Route {
+    pub attributes: Attributes,
+    pub api_version: String,
+    /// What follows the subresource, as it was sent.
+    pub rest: String,
+}
+
+impl Route {
+    pub fn parse(method: &Method, raw_path: &str, query: &Query) -> Result<Self, Status> {
+        let decode = |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let mut attributes =
+            Attributes { verb: method.as_str().to_lowercase(), path: decode(raw_path), ..Attributes::default() };
+        let segments: Vec<_> = raw_path.trim_matches('/').split('/').collect();
+        let (group, version, parts) = match segments[..] {
+            ["api", version, ref parts @ ..] if !parts.is_empty() => ("", version, parts),
+            ["apis", group, version, ref parts @ ..] if !parts.is_empty() && !group.is_empty() => {
+                (group, version, parts)
+            }
+            _ => return Ok(Self { attributes, api_version: String::new(), rest: String::new() }),
+        };
+        let (watch_path, parts) = parts.strip_prefix(&["watch"]).map_or((false, parts), |parts| (true, parts));
+        let (namespace, parts) = match parts {
+            ["namespaces", namespace] | ["namespaces", namespace, "status" | "finalize"] => (*namespace, parts),
+            ["namespaces", namespace, parts @ ..] => (*namespace, parts),
+            _ => ("", parts),
+        };
+        if parts.iter().take(3).any(|part| part.is_empty()) || parts.is_empty() {
+            return Err(Status::no_such_path());
+        }
+        let part = |index: usize| decode(parts.get(index).copied().unwrap_or_default());
+        (attributes.resource, attributes.name, attributes.subresource) = (part(0), part(1), part(2));
+        (attributes.group, attributes.version, attributes.namespace) =
+            (decode(group), decode(version), decode(namespace));
+        if let Some(problem) =
+            [&attributes.name, &attributes.namespace].into_iter().find_map(|name| names::path_segment(name))
+        {
+            return Err(Status::bad_request(format!("invalid resource name in the URL: {problem}")));
+        }
+        let whole = attributes.name.is_empty();
+        let verb = match *method {
+            Method::GET | Method::HEAD if watch_path || (whole && query.flag("watch")) => "watch",
+            _ if watch_path => return Err(Status::method_not_allowed()),
+            Method::GET | Method::HEAD => {
+                if whole {
+                    "list"
+                } else {
+                    "get"
+                }
+            }
+            Method::POST => "create",
+            Method::PUT => "update",
+            Method::PATCH => "patch",
+            Method::DELETE => {
+                if whole {
+                    "deletecollection"
+                } else {
+                    "delete"
+                }
+            }
+            _ => "",
+        };
+        attributes.verb = verb.to_owned();
+        let api_version = format!("{}/{}", attributes.group, attributes.version).trim_start_matches('/').to_owned();
+        Ok(Self { attributes, api_version, rest: parts.get(3..).unwrap_or_default().join("/") })
+    }
+
+    /// Authorisation counts a Namespace as inside itself; the store does not.
+    pub fn key(&self) -> Key {
+        let Attributes { namespace, name, resource, group, .. } = &self.attributes;
+        Key::new(if resource == "namespaces" && group.is_empty() { "" } else { namespace }, name)
+    }
+}

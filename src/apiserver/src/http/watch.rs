@@ -1,0 +1,173 @@
+//! Watches: a collection's changes as a stream of events.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::response::Response;
+use bytes::Bytes;
+use coracle_api::codec::Encoding;
+use coracle_api::codec::wire::Writer;
+use coracle_api::json::Json;
+use coracle_api::schema::Type;
+use coracle_api::{Change, Filter, Object, Status};
+use coracle_store::Watcher;
+use serde_json::json;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until};
+
+use super::query::invalid_option;
+use super::render::{self, Renderer};
+use super::{Exchange, objects};
+use crate::pipeline::{ListOptions, parse_revision, store_error};
+use crate::registry::Kind;
+
+const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
+/// A client that takes nothing for this long is cut off.
+const STALL_LIMIT: Duration = Duration::from_secs(30);
+const CHUNK: usize = 64 << 10;
+
+pub(super) async fn serve(exchange: &Exchange, kind: Arc<Kind>) -> Result<Response, Status> {
+    let (api, query) = (&exchange.api, &exchange.query);
+    let (renderer, filter) = (Renderer::new(exchange, &kind)?, objects::filter(exchange, &kind)?);
+    let media_type = match renderer.format.encoding {
+        Encoding::Json => Encoding::Json.media_type(),
+        Encoding::Protobuf => "application/vnd.kubernetes.protobuf;stream=watch",
+        Encoding::Yaml => return Err(Status::new(406, "NotAcceptable", "a watch is served as JSON or protobuf")),
+    };
+    let (revision, send_initial) = (parse_revision(query.text("resourceVersion"))?, query.switch("sendInitialEvents"));
+    if query.text("resourceVersionMatch") != send_initial.map_or("", |_| "NotOlderThan") {
+        let why = "Forbidden: in a watch, sendInitialEvents and resourceVersionMatch=NotOlderThan go together";
+        return Err(invalid_option("ListOptions", "resourceVersionMatch", "FieldValueForbidden", why));
+    }
+    let (initial, after) = if send_initial.unwrap_or(revision.is_none()) {
+        let listing = api.list(&kind, &filter, &ListOptions { revision, ..ListOptions::default() }).await?;
+        (listing.objects, listing.revision)
+    } else {
+        (Vec::new(), revision.unwrap_or_else(|| api.store.mirror.revision()))
+    };
+    // Left open, watches end at different times, so that their clients do not all come back at once.
+    let seconds = query
+        .number::<u32>("timeoutSeconds")?
+        .filter(|seconds| *seconds > 0)
+        .unwrap_or_else(|| rand::random_range(1800..3600));
+
+    let (sender, mut receiver) = mpsc::channel(1);
+    let watcher = api.store.mirror.watch(&kind.collection, after);
+    let mut stream = Stream {
+        kind,
+        filter,
+        renderer,
+        watcher,
+        sender,
+        pending: Vec::new(),
+        bookmarks: query.flag("allowWatchBookmarks"),
+    };
+    tokio::spawn(api.tasks.stopping().clone().run_until_cancelled_owned(async move {
+        stream.run(initial, send_initial == Some(true), Instant::now() + Duration::from_secs(seconds.into())).await
+    }));
+    let chunks = futures::stream::poll_fn(move |context| {
+        receiver.poll_recv(context).map(|chunk| chunk.map(Ok::<Bytes, Infallible>))
+    });
+    Ok(render::response(200, media_type, Body::from_stream(chunks)))
+}
+
+struct Stream {
+    kind: Arc<Kind>,
+    filter: Filter,
+    renderer: Renderer,
+    watcher: Watcher,
+    sender: mpsc::Sender<Bytes>,
+    pending: Vec<u8>,
+    bookmarks: bool,
+}
+
+/// The methods return `None` once the client is gone.
+impl Stream {
+    async fn run(&mut self, initial: Vec<Arc<Object>>, mark_end_of_initial: bool, end: Instant) -> Option<()> {
+        for object in initial {
+            self.send("ADDED", &self.renderer.object(&object)).await?;
+        }
+        if mark_end_of_initial {
+            self.bookmark(json!({"k8s.io/initial-events-end": "true"})).await?;
+        }
+        let mut next_bookmark = Instant::now() + BOOKMARK_INTERVAL;
+        loop {
+            self.flush().await?;
+            let due = if self.bookmarks { next_bookmark.min(end) } else { end };
+            let changes = tokio::select! {
+                changes = self.watcher.next() => changes,
+                () = sleep_until(due) => self.watcher.poll(),
+                () = self.sender.closed() => return None,
+            };
+            match changes {
+                Ok(changes) => self.send_changes(&changes).await?,
+                Err(error) => {
+                    self.send(
+                        "ERROR",
+                        &self.renderer.encode(&store_error(error).to_json(), Type::named("meta.v1.Status")),
+                    )
+                    .await?;
+                    return self.flush().await;
+                }
+            }
+            if Instant::now() >= due {
+                next_bookmark = Instant::now() + BOOKMARK_INTERVAL;
+                self.bookmark(serde_json::Value::Null).await?;
+                if due == end {
+                    return self.flush().await;
+                }
+            }
+        }
+    }
+
+    async fn send_changes(&mut self, changes: &[Change]) -> Option<()> {
+        for change in changes {
+            let Some(change) = self.filter.narrow(change) else { continue };
+            let kind = if change.deleted {
+                "DELETED"
+            } else if change.before.is_some() {
+                "MODIFIED"
+            } else {
+                "ADDED"
+            };
+            self.send(kind, &self.renderer.object(&self.kind.served(&change.object))).await?;
+        }
+        Some(())
+    }
+
+    async fn bookmark(&mut self, annotations: serde_json::Value) -> Option<()> {
+        if !self.bookmarks {
+            return Some(());
+        }
+        let resource = &self.kind.resource;
+        let mut object = json!({"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {"resourceVersion": self.watcher.bookmark().to_string()}});
+        object["metadata"].put("annotations", annotations);
+        // Typed clients insist on a kind's required fields, even here.
+        resource.schema.map(|schema| coracle_api::schema::normalize(&mut object, schema));
+        self.send("BOOKMARK", &self.renderer.object(&Object::from_value(&object))).await
+    }
+
+    async fn send(&mut self, kind: &str, object: &[u8]) -> Option<()> {
+        if self.renderer.format.encoding == Encoding::Protobuf {
+            let mut event = Writer::default();
+            event.bytes(1, kind);
+            event.message(2, |raw| raw.bytes(1, object));
+            self.pending.extend((event.0.len() as u32).to_be_bytes());
+            self.pending.extend(event.0);
+        } else {
+            for part in [b"{\"type\":\"", kind.as_bytes(), b"\",\"object\":", object, b"}\n"] {
+                self.pending.extend_from_slice(part);
+            }
+        }
+        if self.pending.len() >= CHUNK { self.flush().await } else { Some(()) }
+    }
+
+    async fn flush(&mut self) -> Option<()> {
+        if self.pending.is_empty() {
+            return Some(());
+        }
+        self.sender.send_timeout(std::mem::take(&mut self.pending).into(), STALL_LIMIT).await.ok()
+    }
+}

@@ -1,0 +1,83 @@
+//! The API server: one request pipeline for every kind, reached over HTTPS or from within the process.
+
+mod access;
+mod admission;
+mod bootstrap;
+mod discovery;
+mod http;
+mod local;
+mod openapi;
+mod pipeline;
+mod registry;
+mod services;
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use coracle_api::{Status, User};
+use coracle_client::{Client, NodeApi};
+use coracle_host::tasks::Tasks;
+use coracle_pki::Authorities;
+use coracle_store::Store;
+pub use http::serve;
+use ipnet::IpNet;
+use parking_lot::RwLock;
+
+pub struct Config {
+    pub service_range: IpNet,
+    pub node_ports: RangeInclusive<u16>,
+    /// Where pods reach this server.
+    pub advertise_address: IpAddr,
+    pub port: u16,
+}
+
+pub struct Api {
+    config: Config,
+    store: Store,
+    authorities: Arc<Authorities>,
+    registry: registry::Registry,
+    admission: Vec<Box<dyn admission::Plugin>>,
+    node_ports: services::NodePorts,
+    nodes: RwLock<HashMap<String, Arc<dyn NodeApi>>>,
+    tasks: Tasks,
+}
+
+impl Api {
+    /// Returns once the system namespaces and the `kubernetes` Service exist.
+    pub async fn start(
+        config: Config,
+        store: Store,
+        authorities: Arc<Authorities>,
+        tasks: &Tasks,
+    ) -> Result<Arc<Self>, Status> {
+        let api = Arc::new(Self {
+            registry: registry::Registry::builtin(),
+            admission: admission::plugins(),
+            node_ports: services::NodePorts::default(),
+            nodes: RwLock::default(),
+            tasks: tasks.clone(),
+            config,
+            store,
+            authorities,
+        });
+        bootstrap::start(&api).await?;
+        Ok(api)
+    }
+
+    /// A client for a component of this process. It passes admission as `user`, and needs no authorisation.
+    pub fn client(self: &Arc<Self>, user: User, field_manager: &str) -> Arc<dyn Client> {
+        Arc::new(local::LocalClient::new(self.clone(), user, field_manager))
+    }
+
+    /// Sends requests for the logs and streams of that node's pods to `node`.
+    pub fn connect_node(&self, name: &str, node: Arc<dyn NodeApi>) {
+        self.nodes.write().insert(name.to_owned(), node);
+    }
+
+    /// Writes out what is only in memory. Later writes are refused.
+    pub async fn close(&self) -> Result<(), coracle_store::Error> {
+        self.store.backend.close().await
+    }
+}

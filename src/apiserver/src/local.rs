@@ -1,0 +1,57 @@
+//! The [`Client`] of components in this process: the pipeline with no TLS, HTTP or wire encoding.
+
+use std::sync::Arc;
+
+use coracle_api::{Change, Object, Resource, Revision, Status, User};
+use coracle_client::{Changes, Client, Request};
+use futures::StreamExt;
+
+use crate::Api;
+use crate::pipeline::{Caller, ListOptions, store_error};
+
+pub struct LocalClient {
+    api: Arc<Api>,
+    user: Arc<User>,
+    field_manager: String,
+}
+
+impl LocalClient {
+    pub fn new(api: Arc<Api>, user: User, field_manager: &str) -> Self {
+        Self { api, user: user.into(), field_manager: field_manager.to_owned() }
+    }
+}
+
+#[async_trait::async_trait]
+impl Client for LocalClient {
+    async fn call(&self, request: Request) -> Result<Arc<Object>, Status> {
+        let caller = Caller { user: self.user.clone(), field_manager: self.field_manager.clone(), ..Caller::default() };
+        Ok(self.api.call(&caller, request).await?.object)
+    }
+
+    async fn list(&self, resource: &Arc<Resource>, fields: &str) -> Result<(Vec<Arc<Object>>, Revision), Status> {
+        let kind = self.api.registry.of(resource)?;
+        let listing = self.api.list(&kind, &kind.filter("", "", fields)?, &ListOptions::default()).await?;
+        Ok((listing.objects, listing.revision))
+    }
+
+    async fn watch(&self, resource: &Arc<Resource>, fields: &str, after: Revision) -> Result<Changes, Status> {
+        let kind = self.api.registry.of(resource)?;
+        let filter = kind.filter("", "", fields)?;
+        let batches = futures::stream::try_unfold(
+            self.api.store.mirror.watch(&kind.collection, after),
+            |mut watcher| async move { Ok(Some((watcher.next().await.map_err(store_error)?, watcher))) },
+        );
+        let narrow = move |batch: Result<Vec<Change>, Status>| {
+            let served = |change: Change| Change { object: kind.served(&change.object), ..change };
+            Ok(batch?.iter().filter_map(|change| filter.narrow(change)).map(served).collect())
+        };
+        Ok(batches.map(narrow).boxed())
+    }
+
+    async fn last_changes(&self, resources: &[&Arc<Resource>]) -> Result<(Revision, Vec<Revision>), Status> {
+        let mirror = &self.api.store.mirror;
+        let present = mirror.revision();
+        let last = |resource: &&Arc<Resource>| Ok(mirror.last_change(&self.api.registry.of(resource)?.collection));
+        Ok((present, resources.iter().map(last).collect::<Result<_, Status>>()?))
+    }
+}

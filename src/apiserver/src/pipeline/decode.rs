@@ -1,0 +1,88 @@
+//! From a request's body to an object in normal form, with its defaults.
+
+use coracle_api::Status;
+use coracle_api::json::Json;
+use coracle_api::schema::{self, Type};
+use serde_json::Value;
+
+use super::Call;
+
+/// What to do about unknown fields.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum FieldValidation {
+    Ignore,
+    #[default]
+    Warn,
+    Strict,
+}
+
+impl Call<'_> {
+    /// The API version, kind and schema of this request's bodies.
+    fn body_type(&self) -> (&str, &str, Option<&'static Type>) {
+        let resource = &self.kind.resource;
+        match resource.subresource(self.subresource) {
+            Some(subresource) => (&subresource.api_version, &subresource.kind, subresource.schema),
+            None => (&resource.api_version, &resource.kind, resource.schema),
+        }
+    }
+
+    pub fn decode(&self, mut body: Value) -> Result<Value, Status> {
+        let (api_version, kind, schema) = self.body_type();
+        let unusable = |why: String| {
+            let version = api_version.rsplit('/').next().unwrap_or_default();
+            Status::bad_request(format!("{kind} in version {version:?} cannot be handled as a {kind}: {why}"))
+        };
+        if !body.is_object() {
+            return Err(unusable("the body is not an object".into()));
+        }
+        for (name, expected) in [("apiVersion", api_version), ("kind", kind)] {
+            match &body[name] {
+                given if given.is_null() || given == "" || given == expected => body.put(name, expected.into()),
+                given => {
+                    return Err(Status::bad_request(format!(
+                        "the {name} in the data ({given}) does not match the expected {name} ({expected})"
+                    )));
+                }
+            }
+        }
+        if let Some(schema) = schema {
+            let unknown = schema::normalize(&mut body, schema).map_err(|mismatch| unusable(mismatch.to_string()))?;
+            let complaints: Vec<_> = unknown.iter().take(100).map(|path| format!("unknown field {path:?}")).collect();
+            match self.caller.field_validation {
+                FieldValidation::Strict if !complaints.is_empty() => {
+                    return Err(unusable(format!("strict decoding error: {}", complaints.join(", "))));
+                }
+                FieldValidation::Warn => complaints.into_iter().for_each(|complaint| self.caller.warn(complaint)),
+                _ => {}
+            }
+            coracle_kinds::apply_defaults(&mut body, schema);
+            self.renormalize(&mut body, Some(schema))?;
+        }
+        self.place(&mut body["metadata"])?;
+        Ok(body)
+    }
+
+    /// Makes the body's name and namespace agree with the request's.
+    fn place(&self, metadata: &mut Value) -> Result<(), Status> {
+        let (name, namespace) = (&*self.key.name, &*self.key.namespace);
+        if !name.is_empty() && metadata["name"] != name && (self.subresource != "token" || !metadata["name"].is_null())
+        {
+            let given = metadata["name"].text();
+            return Err(Status::bad_request(format!(
+                "the name of the object ({given}) does not match the name on the URL ({name})"
+            )));
+        }
+        if self.kind.resource.namespaced && metadata["namespace"].as_str().is_some_and(|given| given != namespace) {
+            return Err(Status::bad_request(
+                "the namespace of the provided object does not match the namespace sent on the request",
+            ));
+        }
+        metadata.put("namespace", self.kind.resource.namespaced.then_some(namespace).into());
+        Ok(())
+    }
+
+    /// Restores normal form after hooks or admission have edited the object.
+    pub(super) fn renormalize(&self, object: &mut Value, schema: Option<&Type>) -> Result<(), Status> {
+        schema.map_or(Ok(()), |schema| schema::normalize(object, schema).map(drop).map_err(Status::internal))
+    }
+}

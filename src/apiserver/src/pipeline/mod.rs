@@ -1,0 +1,221 @@
+//! The one path that every request about objects takes, whatever its kind and however it arrived.
+
+mod binding;
+mod create;
+mod decode;
+mod delete;
+mod list;
+mod scale;
+mod update;
+
+use std::sync::Arc;
+
+use coracle_api::json::Json;
+use coracle_api::{Draft, Key, Object, Status, User};
+use coracle_client::{Request, Verb};
+use coracle_kinds::Field;
+use coracle_store::{Durability, Write};
+pub use decode::FieldValidation;
+pub use list::{ListOptions, Listing, parse_revision};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use crate::Api;
+use crate::admission::{Operation, Review};
+use crate::registry::Kind;
+
+/// Who makes a request, and with which options.
+#[derive(Default)]
+pub struct Caller {
+    pub user: Arc<User>,
+    pub field_manager: String,
+    pub field_validation: FieldValidation,
+    pub dry_run: bool,
+    pub warnings: Mutex<Vec<String>>,
+}
+
+impl Caller {
+    /// The API server itself.
+    pub fn server() -> Self {
+        let user = Arc::new(User::new("system:apiserver", &[User::MASTERS]));
+        Self { user, field_manager: "kube-apiserver".into(), ..Self::default() }
+    }
+
+    pub fn warn(&self, warning: impl Into<String>) {
+        let (warning, mut warnings) = (warning.into(), self.warnings.lock());
+        if warnings.len() < 100 && !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Effect {
+    /// Read or updated.
+    Found,
+    Created,
+    Deleted,
+    /// A subresource acted on the object, and the answer is a plain success.
+    Acted,
+}
+
+pub struct Outcome {
+    pub object: Arc<Object>,
+    pub effect: Effect,
+}
+
+/// A request on its way through the pipeline.
+pub struct Call<'a> {
+    pub api: &'a Api,
+    pub caller: &'a Caller,
+    pub kind: &'a Kind,
+    pub key: Key,
+    pub subresource: &'a str,
+}
+
+impl Api {
+    pub(crate) async fn call(&self, caller: &Caller, request: Request) -> Result<Outcome, Status> {
+        let Request { resource, key, subresource, verb } = request;
+        let kind = self.registry.of(&resource)?;
+        let verbs = match subresource.as_str() {
+            "" => &resource.verbs,
+            name => &resource.subresource(name).ok_or_else(Status::no_such_path)?.verbs,
+        };
+        if !verbs.iter().any(|allowed| allowed == verb.name()) {
+            return Err(Status::method_not_allowed());
+        }
+        let call = Call { api: self, caller, kind: &kind, key, subresource: &subresource };
+        let is_stored = resource.allows("watch") && (subresource.is_empty() || kind.hooks.part(&subresource).is_some());
+        match (subresource.as_str(), verb) {
+            ("scale", verb) => call.scale(verb).await,
+            ("binding", Verb::Create(binding)) => call.bind(binding).await,
+            ("", Verb::Create(binding)) if resource.is("", "bindings") => {
+                let (pods, key) =
+                    (self.registry.find("v1", "pods")?, call.key.sibling(binding["metadata"]["name"].text()));
+                Call { kind: &pods, key, subresource: "binding", ..call }.bind(binding).await
+            }
+            _ if !is_stored => Err(not_supported(format!("{resource}/{subresource}").trim_end_matches('/'))),
+            (_, Verb::Get) => Ok(call.outcome(&call.read().await?, Effect::Found)),
+            (_, Verb::Create(body)) => call.create(call.decode(body)?).await,
+            (_, Verb::Update(body)) => call.replace(body).await,
+            (_, Verb::Patch(format, patch)) => call.patch(format, &patch).await,
+            (_, Verb::Delete(options)) => call.delete(&options).await,
+        }
+    }
+}
+
+pub fn not_supported(what: &str) -> Status {
+    Status::new(501, "NotImplemented", format!("this release of Coracle does not support {what}"))
+}
+
+pub fn store_error(error: coracle_store::Error) -> Status {
+    match error {
+        coracle_store::Error::Expired { .. } => Status::expired(error.to_string()),
+        coracle_store::Error::Future { .. } => {
+            let cause = coracle_api::Cause {
+                reason: "ResourceVersionTooLarge",
+                field: String::new(),
+                message: "Too large resource version".into(),
+            };
+            let mut status = Status::new(504, "Timeout", format!("Timeout: {error}")).with_causes(&[cause]);
+            status.details.put("retryAfterSeconds", 1.into());
+            status
+        }
+        coracle_store::Error::Closed => Status::unavailable(error.to_string()),
+        _ => Status::internal(error),
+    }
+}
+
+/// The largest object that is stored.
+const MAX_OBJECT: usize = coracle_api::codec::MAX_BODY;
+
+impl Call<'_> {
+    fn stored(&self) -> Option<Arc<Object>> {
+        self.api.store.mirror.get(&self.kind.collection, &self.key)
+    }
+
+    fn not_found(&self) -> Status {
+        Status::not_found(&self.kind.resource, &self.key.name)
+    }
+
+    fn conflict(&self, why: impl std::fmt::Display) -> Status {
+        Status::conflict(&self.kind.resource, &self.key.name, why)
+    }
+
+    pub async fn read(&self) -> Result<Arc<Object>, Status> {
+        self.api.store.backend.catch_up().await.map_err(store_error)?;
+        self.stored().ok_or_else(|| self.not_found())
+    }
+
+    fn outcome(&self, stored: &Arc<Object>, effect: Effect) -> Outcome {
+        Outcome { object: self.kind.served(stored), effect }
+    }
+
+    pub fn review<'a>(&'a self, operation: Operation, old: Option<&'a Value>) -> Review<'a> {
+        let Self { api, caller, kind, key, subresource } = self;
+        Review { api, caller, operation, resource: &kind.resource, subresource, key, old }
+    }
+
+    /// Runs the metadata rules and `rules`.
+    fn validate(&self, new: &Value, old: Option<&Value>, rules: fn(&Field)) -> Result<(), Status> {
+        let resource = &self.kind.resource;
+        let findings = Field::inspect(new, old, resource.schema, |object| {
+            coracle_kinds::metadata::validate(&object.at("metadata"), self.kind.hooks.name, resource.namespaced);
+            rules(object);
+        });
+        if !findings.causes.is_empty() {
+            return Err(Status::invalid(
+                &resource.group,
+                &resource.kind,
+                new["metadata"]["name"].text(),
+                &findings.causes,
+            ));
+        }
+        findings.warnings.into_iter().for_each(|warning| self.caller.warn(warning));
+        Ok(())
+    }
+
+    /// Stores `new` in place of `old`, or deletes `old` with `new` as its last content.
+    /// `None` means that another write came first.
+    async fn commit(&self, new: Value, old: Option<&Object>, delete: bool) -> Result<Option<Arc<Object>>, Status> {
+        let new = self.kind.stored_value(new);
+        let (draft, expected) = (Draft::new(&new), old.map(|old| old.meta.revision));
+        if draft.size() > MAX_OBJECT && old.is_none_or(|old| draft.size() > old.json().len()) && !delete {
+            return Err(Status::too_large(format!(
+                "the object would be {} bytes; the limit is {MAX_OBJECT}",
+                draft.size()
+            )));
+        }
+        if self.caller.dry_run {
+            let is_taken = old.is_none() && self.stored().is_some();
+            return Ok((!is_taken).then(|| Arc::new(draft.stamp(expected.unwrap_or(0)))));
+        }
+        let durability = durability(&self.kind.collection, new, old.filter(|_| !delete));
+        let write = Write { collection: self.kind.collection.clone(), expected, draft, delete, durability };
+        match self.api.store.backend.commit(write).await {
+            Err(coracle_store::Error::Conflict) => Ok(None),
+            other => other.map(Some).map_err(store_error),
+        }
+    }
+}
+
+/// An idle cluster writes nothing: events wait a few seconds, and mere heartbeats wait for a clean stop.
+fn durability(collection: &str, new: Value, old: Option<&Object>) -> Durability {
+    let without_heartbeat = |mut object: Value| {
+        object["metadata"].remove("resourceVersion");
+        object["metadata"].items_mut("managedFields").iter_mut().for_each(|entry| drop(entry.remove("time")));
+        object["spec"].remove("renewTime");
+        object["status"]
+            .items_mut("conditions")
+            .iter_mut()
+            .for_each(|condition| drop(condition.remove("lastHeartbeatTime")));
+        object
+    };
+    match (collection, old) {
+        ("events", _) => Durability::Soon,
+        ("leases.coordination.k8s.io" | "nodes", Some(old)) => {
+            if without_heartbeat(new) == without_heartbeat(old.value()) { Durability::AtStop } else { Durability::Now }
+        }
+        _ => Durability::Now,
+    }
+}

@@ -1,0 +1,81 @@
+use std::collections::HashSet;
+
+use coracle_api::Status;
+use coracle_api::json::Json;
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::{refusal, search_order};
+use crate::pipeline::Call;
+
+/// The node ports in use. The stored Services are the record; this is their index.
+#[derive(Default)]
+pub struct NodePorts(Mutex<HashSet<u16>>);
+
+impl NodePorts {
+    pub(super) fn hold(&self, ports: &[u16]) {
+        self.0.lock().extend(ports);
+    }
+
+    pub(super) fn free(&self, ports: &[u16]) {
+        let mut used = self.0.lock();
+        ports.iter().for_each(|port| _ = used.remove(port));
+    }
+}
+
+pub(super) fn claim(call: &Call, spec: &mut Value, held: &[u16], taken: &mut Vec<u16>) -> Result<(), Status> {
+    if !matches!(spec["type"].text(), "NodePort" | "LoadBalancer") {
+        return Ok(());
+    }
+    let (range, mut used) = (&call.api.config.node_ports, call.api.node_ports.0.lock());
+    let mut take = |asked: &Value, field: &str, shareable: bool| {
+        let is_free = |port: &u16| !used.contains(port) && !taken.contains(port);
+        let port = if asked.is_null() {
+            let size = range.len() as u128;
+            let mut ports = search_order(size, (size / 32).clamp(16, 128)).map(|offset| range.start() + offset as u16);
+            ports.find(is_free).ok_or_else(|| Status::internal("failed to allocate a nodePort: range is full"))?
+        } else {
+            // Validation reports a number that is no port at all.
+            let Ok(port) = u16::try_from(asked.int()) else { return Ok(asked.clone()) };
+            if held.contains(&port) || (shareable && taken.contains(&port)) {
+                return Ok(asked.clone());
+            } else if !range.contains(&port) {
+                let (first, last) = (range.start(), range.end());
+                let why =
+                    format!("provided port is not in the valid range. The range of valid ports is {first}-{last}");
+                return Err(refusal(call, field, asked, why));
+            } else if !is_free(&port) {
+                return Err(refusal(call, field, asked, "provided port is already allocated"));
+            }
+            port
+        };
+        taken.push(port);
+        if !call.caller.dry_run {
+            used.insert(port);
+        }
+        Ok(Value::from(port))
+    };
+
+    let allocates = spec["type"] == "NodePort" || spec["allocateLoadBalancerNodePorts"].flag();
+    let ports = spec.items_mut("ports");
+    // Those asked for by number go first, so that none of them is handed out at random.
+    for (index, port) in ports.iter().enumerate().filter(|(_, port)| !port["nodePort"].is_null()) {
+        take(&port["nodePort"], &format!("spec.ports[{index}].nodePort"), true)?;
+    }
+    for index in (0..ports.len()).filter(|_| allocates) {
+        if ports[index].get("nodePort").is_none() {
+            // The same port in another protocol shares its node port.
+            let twin = ports
+                .iter()
+                .filter(|other| other["port"] == ports[index]["port"])
+                .find_map(|other| other.get("nodePort"));
+            let number = twin.cloned().map_or_else(|| take(&Value::Null, "", false), Ok)?;
+            ports[index].put("nodePort", number);
+        }
+    }
+    if spec["type"] == "LoadBalancer" && spec["externalTrafficPolicy"] == "Local" {
+        let number = take(&spec["healthCheckNodePort"], "spec.healthCheckNodePort", false)?;
+        spec.put("healthCheckNodePort", number);
+    }
+    Ok(())
+}

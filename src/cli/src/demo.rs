@@ -1,0 +1,18 @@
+//! A web server that says which pod answered.
+
+use std::future::IntoFuture;
+
+const PORT: u16 = 8080;
+
+pub async fn serve() -> anyhow::Result<()> {
+    let pod = nix::unistd::gethostname()?.to_string_lossy().into_owned();
+    let answer = format!("{} from {pod}\n", std::env::var("GREETING").unwrap_or("Hello".into()));
+    let greet = move |method: axum::http::Method, uri: axum::http::Uri| async move {
+        println!("{method} {uri}");
+        answer
+    };
+    let (listener, stop) =
+        (tokio::net::TcpListener::bind((std::net::Ipv4Addr::UNSPECIFIED, PORT)).await?, crate::stop_signal()?);
+    println!("listening on port {PORT}");
+    Ok(axum::serve(listener, axum::Router::new().fallback(greet)).with_graceful_shutdown(stop).into_future().await?)
+}

@@ -1,0 +1,62 @@
+//! Moves the holder into the cluster's own cgroups and namespaces.
+
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+
+use coracle_host::files::{self, At};
+use coracle_network::links::Links;
+use coracle_runtime::cgroups;
+use ipnet::Ipv4Net;
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use nix::sched::{CloneFlags, unshare};
+
+/// From a range that is reserved for documentation, so that it is nobody's.
+const NODE_ADDRESS: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(192, 0, 2, 10), 24);
+const NONE: Option<&str> = None;
+
+fn mount_new(kind: &str, at: impl AsRef<Path>, options: &str) -> std::io::Result<()> {
+    let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
+    mount(Some(kind), at.as_ref(), Some(kind), flags, Some(options).filter(|options| !options.is_empty())).at(at)
+}
+
+/// All but the network. The process must still have one thread.
+pub fn process(own_cgroups: &[PathBuf], hostname: &str) -> anyhow::Result<()> {
+    own_cgroups.iter().try_for_each(|folder| cgroups::join(folder, 0))?;
+    unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWUTS | CloneFlags::CLONE_NEWIPC)?;
+    mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_SLAVE, NONE)?;
+    nix::unistd::sethostname(hostname)?;
+    mount_new("proc", "/proc", "")?;
+    if own_cgroups.is_empty() {
+        return Ok(());
+    }
+    // Mounted anew in a cgroup namespace, each hierarchy has the cluster's cgroup as its root.
+    let (hierarchies, is_v2) = (cgroups::host::memberships()?, cgroups::is_v2());
+    unshare(CloneFlags::CLONE_NEWCGROUP)?;
+    umount2(cgroups::ROOT, MntFlags::MNT_DETACH).at(cgroups::ROOT)?;
+    if !is_v2 {
+        mount_new("tmpfs", cgroups::ROOT, "mode=755")?;
+    }
+    for hierarchy in hierarchies {
+        files::create_folder(&hierarchy.mount_point, 0o755)?;
+        match hierarchy.controllers.as_str() {
+            "" => mount_new("cgroup2", &hierarchy.mount_point, "")?,
+            named if named.starts_with("name=") => {
+                mount_new("cgroup", &hierarchy.mount_point, &format!("none,{named}"))?
+            }
+            controllers => mount_new("cgroup", &hierarchy.mount_point, controllers)?,
+        }
+        // Hierarchies with several controllers are also found under each one's name.
+        for alias in hierarchy.controllers.split(',').filter(|_| hierarchy.controllers.contains(',')) {
+            std::os::unix::fs::symlink(&hierarchy.mount_point, Path::new(cgroups::ROOT).join(alias))?;
+        }
+    }
+    Ok(())
+}
+
+/// Gives this thread a network with one address and no route out.
+pub async fn network() -> anyhow::Result<()> {
+    unshare(CloneFlags::CLONE_NEWNET)?;
+    let links = Links::connect()?;
+    links.set_up("lo").await?;
+    links.add_dead_end("eth0", NODE_ADDRESS).await.map(drop)
+}

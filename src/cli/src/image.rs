@@ -1,0 +1,79 @@
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use coracle_image::{ImageName, Puller, Store};
+use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
+
+use crate::server::{DEFAULT_DATA_DIR, image_store};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The server's data folder
+    #[arg(short, long, global = true, env = "CORACLE_DATA_DIR", default_value = DEFAULT_DATA_DIR)]
+    data_dir: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Load an OCI or docker archive, which may be compressed with gzip or zstd
+    Import(Import),
+    /// Fetch an image from its registry
+    Pull { image: ImageName },
+    /// Show the stored images
+    List,
+}
+
+#[derive(clap::Args)]
+pub struct Import {
+    /// The archive, or - for standard input
+    #[arg(value_name = "IMAGE.tar")]
+    archive: PathBuf,
+    /// Store the archive's one image under this name
+    #[arg(long)]
+    name: Option<ImageName>,
+}
+
+pub fn run(options: Options) -> anyhow::Result<()> {
+    crate::require_root("coracle image")?;
+    let store = image_store(&options.data_dir);
+    match options.command {
+        Command::Import(archive) => import(&store, archive),
+        Command::Pull { image } => {
+            crate::block_on(store.pull(&image)).with_context(|| {
+                format!("cannot pull {image}; check the name, and that the registry can be reached")
+            })?;
+            crate::print(format!("Pulled {image}\n"))
+        }
+        Command::List => {
+            let records = store.list()?;
+            let width = records.iter().map(|record| record.name.len()).max().unwrap_or(4);
+            let rows = records
+                .iter()
+                .map(|record| format!("{:width$}  {:.19}  {}\n", record.name, record.id, HumanBytes(record.size)));
+            crate::print(format!("{:width$}  {:19}  SIZE\n{}", "NAME", "ID", rows.collect::<String>()))
+        }
+    }
+}
+
+pub fn import(store: &Store, Import { archive, name }: Import) -> anyhow::Result<()> {
+    let source = if archive == Path::new("-") { Path::new("/dev/stdin") } else { &archive };
+    let failure = || {
+        format!(
+            "cannot import {}, and nothing was stored. Save the image again, with `docker save` or the like",
+            archive.display()
+        )
+    };
+    let file = File::open(source).with_context(|| format!("cannot open {}", archive.display()))?;
+    let (bar, template) = match file.metadata()?.len() {
+        0 => (ProgressBar::no_length(), "Importing {bytes} {spinner}"),
+        size => (ProgressBar::new(size), "Importing {wide_bar} {bytes}/{total_bytes} {spinner}"),
+    };
+    bar.set_style(ProgressStyle::with_template(template)?);
+    bar.enable_steady_tick(std::time::Duration::from_millis(100));
+    let imported = store.import(&mut bar.wrap_read(file), name.as_ref());
+    bar.finish_and_clear();
+    imported.with_context(failure)?.iter().try_for_each(|name| crate::print(format!("Imported {name}\n")))
+}

@@ -1,0 +1,91 @@
+//! The command line, and the wiring of components into a server.
+
+mod demo;
+mod dev;
+mod image;
+mod server;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+#[derive(Parser)]
+#[command(name = "coracle", about = "Kubernetes as one static binary", version = version())]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a cluster on this machine
+    Server(Box<server::Options>),
+    /// Manage this machine's container images
+    Image(image::Options),
+    /// Run clusters in private namespaces, for development and tests
+    #[command(subcommand)]
+    Dev(dev::Command),
+    /// The web server of the demo image
+    #[command(hide = true)]
+    DemoServer,
+}
+
+fn version() -> &'static str {
+    format!("{} (Kubernetes {})", env!("CARGO_PKG_VERSION"), coracle_api::KUBERNETES_VERSION).leak()
+}
+
+pub fn main() -> ExitCode {
+    let program = std::env::args_os().next().unwrap_or_default();
+    let name = coracle_host::files::name_of(Path::new(&program));
+    let outcome = match coracle_runtime::helper(name).or(dev::helper(name)) {
+        Some(helper) => {
+            coracle_host::helper::set_process_name(name);
+            helper()
+        }
+        None => run(Arguments::parse().command).map(|()| 0),
+    };
+    ExitCode::from(outcome.unwrap_or_else(|error| {
+        eprintln!("coracle: {error:#}");
+        1
+    }) as u8)
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Server(options) => server::run(*options),
+        Command::Image(options) => image::run(options),
+        Command::Dev(command) => dev::run(command),
+        Command::DemoServer => block_on(demo::serve()),
+    }
+}
+
+/// On this thread alone.
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}
+
+fn require_root(what: &str) -> anyhow::Result<()> {
+    anyhow::ensure!(nix::unistd::geteuid().is_root(), "{what} needs root; run it with sudo");
+    Ok(())
+}
+
+/// Resolves at SIGTERM or SIGINT.
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+/// Unlike `print!`, this does not panic when the reader has gone.
+fn print(text: impl AsRef<[u8]>) -> anyhow::Result<()> {
+    match std::io::Write::write_all(&mut std::io::stdout(), text.as_ref()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,91 @@
+//! Starts the node's components: network, proxy, DNS, runtime and kubelet.
+
+use std::net::SocketAddrV4;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use coracle_api::types::core::v1::Service;
+use coracle_api::{Key, Typed, User};
+use coracle_apiserver::Api;
+use coracle_client::{Caches, Client, Request, Verb};
+use coracle_host::tasks::Tasks;
+use coracle_image::Puller;
+use coracle_kubelet::Kubelet;
+use coracle_network::{RoutedPods, dns, proxy};
+use coracle_runtime::Builtin;
+use serde_json::json;
+
+use super::{Identity, Options, image_store};
+use crate::dev::HostSide;
+
+const FIRST_RULES_LIMIT: Duration = Duration::from_secs(60);
+
+pub async fn start(
+    options: &Options,
+    identity: &Identity,
+    api: &Arc<Api>,
+    caches: &Caches,
+    tasks: &Tasks,
+) -> anyhow::Result<()> {
+    let (pod_range, folder, images) =
+        (options.pod_range(), options.data_dir.join("agent"), image_store(&options.data_dir));
+    let (puller, upstream): (Arc<dyn Puller>, Arc<dyn dns::Upstream>) =
+        match options.host_side.clone().map(HostSide).map(Arc::new) {
+            Some(host) => (host.clone(), host),
+            None => (Arc::new(images.clone()), Arc::new(dns::ResolvConf(options.resolv_conf.clone()))),
+        };
+    let network = Arc::new(RoutedPods::start(pod_range, options.service_cidr).await?);
+
+    let (dns_service, dns_address) =
+        (Key::new("kube-system", "kube-dns"), SocketAddrV4::new(RoutedPods::gateway(pod_range), dns::PORT));
+    ensure_dns_service(&*api.client(User::new("system:apiserver", &[User::MASTERS]), "coracle"), &dns_service, options)
+        .await?;
+    dns::start(dns_address, &options.cluster_domain, upstream, caches, tasks).await?;
+
+    let config = Arc::new(proxy::Config {
+        nft: proxy::find_nft()?,
+        node_name: identity.name.clone(),
+        cluster_range: options.cluster_cidr,
+        service_range: options.service_cidr,
+        node_services: vec![(dns_service, dns_address)],
+    });
+    let ((programmed, mut has_rules), for_proxy) = (tokio::sync::watch::channel(false), caches.clone());
+    tasks.spawn("proxy", move || proxy::run(config.clone(), for_proxy.clone(), programmed.clone()));
+
+    let runtime = Arc::new(Builtin::start(&folder.join("sandboxes"), images, puller, network).await?);
+    let waited = tokio::time::timeout(FIRST_RULES_LIMIT, has_rules.wait_for(|done| *done)).await.map(drop);
+    waited.context("the Service rules cannot be installed; the log above has the cause")?;
+
+    let config = coracle_kubelet::Config {
+        node_name: identity.name.clone(),
+        node_address: identity.address.into(),
+        node_labels: vec![("node-role.kubernetes.io/control-plane".into(), "true".into())],
+        pod_range: pod_range.to_string(),
+        cluster_dns: options.dns_address().into(),
+        cluster_domain: options.cluster_domain.clone(),
+        resolv_conf: options.resolv_conf.clone(),
+        root: folder.join("kubelet"),
+    };
+    let client = api.client(User::new(format!("system:node:{}", identity.name), &["system:nodes"]), "kubelet");
+    api.connect_node(&identity.name, Kubelet::start(config, client, caches, runtime, tasks).await?);
+    Ok(())
+}
+
+/// The Service only holds the address. Each node's proxy sends it to that node's own DNS server.
+async fn ensure_dns_service(client: &dyn Client, key: &Key, options: &Options) -> anyhow::Result<()> {
+    let address = options.dns_address().to_string();
+    if let Ok(stored) = client.call(Request::new(Service::resource(), key, Verb::Get)).await {
+        let stored = stored.value()["spec"]["clusterIP"].take();
+        anyhow::ensure!(
+            stored == address,
+            "this cluster's DNS address is {stored}, not {address}; start with the --service-cidr and --cluster-dns that it was made with"
+        );
+        return Ok(());
+    }
+    let service = json!({
+        "metadata": {"name": *key.name, "namespace": *key.namespace, "labels": {"k8s-app": "kube-dns", "kubernetes.io/cluster-service": "true"}},
+        "spec": {"clusterIP": address, "ports": [{"name": "dns", "port": 53, "protocol": "UDP"}, {"name": "dns-tcp", "port": 53, "protocol": "TCP"}]},
+    });
+    client.call(Request::create(Service::resource(), service)).await.map(drop).context("cannot create the DNS Service")
+}

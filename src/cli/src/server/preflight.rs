@@ -1,0 +1,50 @@
+//! What must hold before a server changes anything.
+
+use std::fs::File;
+use std::io::ErrorKind;
+use std::net::{SocketAddr, TcpListener};
+use std::os::fd::AsFd;
+
+use anyhow::Context;
+use coracle_host::files;
+
+use super::Options;
+
+/// Whether this machine can run pods.
+pub fn check_node_support() -> anyhow::Result<()> {
+    crate::require_root("running pods")?;
+    coracle_network::proxy::find_nft()?;
+    coracle_runtime::cgroups::host::check()
+}
+
+/// Takes the data folder and the API's port. The folder is made last, so that a refusal leaves nothing behind.
+pub fn claim(options: &Options) -> anyhow::Result<(File, Vec<TcpListener>)> {
+    if !options.disable_agent {
+        check_node_support()?;
+    }
+    let folder = &options.data_dir;
+    let lock = || {
+        let opened = files::create_folder(folder, 0o700).and_then(|()| files::try_lock(&folder.join("lock")));
+        let held = opened.context("cannot use the data folder; run with sudo, or choose another with --data-dir")?;
+        held.with_context(|| {
+            format!("another server is using {}; stop it, or choose another folder with --data-dir", folder.display())
+        })
+    };
+    let existing = folder.exists().then(lock).transpose()?;
+    let address = SocketAddr::new(options.bind_address, options.https_listen_port);
+    let mut listeners = vec![TcpListener::bind(address).map_err(|error| match error.kind() {
+        ErrorKind::AddrInUse => anyhow::anyhow!(
+            "port {} is in use; stop what listens there, or choose another with --https-listen-port",
+            address.port()
+        ),
+        _ => anyhow::anyhow!("cannot listen on {address}: {error}. Check --bind-address and --https-listen-port"),
+    })?];
+    if options.listen_on_stdin {
+        listeners.push(std::io::stdin().as_fd().try_clone_to_owned()?.into());
+    }
+    // Each watch and each pod takes descriptors, and the usual soft limit is 1024.
+    let limit = nix::sys::resource::Resource::RLIMIT_NOFILE;
+    let (_, most) = nix::sys::resource::getrlimit(limit)?;
+    nix::sys::resource::setrlimit(limit, most, most).ok();
+    Ok((existing.map_or_else(lock, Ok)?, listeners))
+}

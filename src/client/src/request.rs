@@ -1,0 +1,98 @@
+use std::sync::Arc;
+
+use coracle_api::json::Json;
+use coracle_api::patch::PatchKind;
+use coracle_api::{Key, Meta, Resource, Revision, Typed};
+use serde_json::{Value, json};
+
+/// A request about one object.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub resource: Arc<Resource>,
+    /// A create may leave the name to the body.
+    pub key: Key,
+    /// Empty for the object itself.
+    pub subresource: String,
+    pub verb: Verb,
+}
+
+#[derive(Clone, Debug)]
+pub enum Verb {
+    Get,
+    Create(Value),
+    Update(Value),
+    Patch(PatchKind, Value),
+    Delete(DeleteOptions),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct DeleteOptions {
+    pub grace_seconds: Option<i64>,
+    pub propagation: Option<Propagation>,
+    /// Preconditions.
+    pub uid: Option<String>,
+    pub revision: Option<Revision>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Propagation {
+    Orphan,
+    Background,
+    Foreground,
+}
+
+impl Propagation {
+    pub const ORPHAN_FINALIZER: &str = "orphan";
+    pub const FOREGROUND_FINALIZER: &str = "foregroundDeletion";
+}
+
+impl Verb {
+    /// As authorisation names it.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Get => "get",
+            Self::Create(_) => "create",
+            Self::Update(_) => "update",
+            Self::Patch(..) => "patch",
+            Self::Delete(_) => "delete",
+        }
+    }
+}
+
+fn key_of(object: &Value) -> Key {
+    Key::new(object["metadata"]["namespace"].text(), object["metadata"]["name"].text())
+}
+
+impl Request {
+    pub fn new(resource: &Arc<Resource>, key: &Key, verb: Verb) -> Self {
+        Self { resource: resource.clone(), key: key.clone(), subresource: String::new(), verb }
+    }
+
+    pub fn create(resource: &Arc<Resource>, object: Value) -> Self {
+        Self::new(resource, &key_of(&object), Verb::Create(object))
+    }
+
+    /// Fails with a conflict if the object has changed since it was read.
+    pub fn update(resource: &Arc<Resource>, object: Value) -> Self {
+        Self::new(resource, &key_of(&object), Verb::Update(object))
+    }
+
+    pub fn update_status<K: Typed>(object: &K) -> Self {
+        Self::update(K::resource(), object.encode()).at("status")
+    }
+
+    /// A merge patch that fails with a conflict if the object has changed since `seen`.
+    pub fn patch(resource: &Arc<Resource>, seen: &Meta, mut patch: Value) -> Self {
+        patch["metadata"]["resourceVersion"] = json!(seen.revision.to_string());
+        Self::new(resource, &seen.key, Verb::Patch(PatchKind::Merge, patch))
+    }
+
+    /// Deletes this very object, never a later one of the same name.
+    pub fn delete(resource: &Arc<Resource>, seen: &Meta, options: DeleteOptions) -> Self {
+        Self::new(resource, &seen.key, Verb::Delete(DeleteOptions { uid: Some(seen.uid.clone()), ..options }))
+    }
+
+    pub fn at(self, subresource: &str) -> Self {
+        Self { subresource: subresource.to_owned(), ..self }
+    }
+}

@@ -1,0 +1,38 @@
+//! The built-in controllers. Each is a pure planner; the driver in `coracle-client` runs them.
+
+mod deployment;
+mod endpoint_slice;
+mod event_expiry;
+mod garbage;
+mod namespace;
+mod ownership;
+mod replica_set;
+mod service_account;
+#[cfg(test)]
+mod testing;
+
+use std::sync::Arc;
+
+use coracle_api::Resource;
+use coracle_client::driver::Controller;
+
+pub fn all() -> Vec<Arc<dyn Controller>> {
+    vec![
+        Arc::new(deployment::Deployments),
+        Arc::new(endpoint_slice::EndpointSlices),
+        Arc::new(event_expiry::EventExpiry),
+        Arc::new(garbage::GarbageCollector),
+        Arc::new(namespace::Namespaces),
+        Arc::new(replica_set::ReplicaSets),
+        Arc::new(service_account::DefaultServiceAccounts),
+    ]
+}
+
+/// Every stored collection, once: in the first version that discovery lists, and Events in the core group.
+fn stored_collections() -> impl Iterator<Item = &'static Arc<Resource>> {
+    let all = Resource::builtin();
+    let is_first = |resource: &Arc<Resource>| {
+        all.iter().find(|other| other.plural == resource.plural).is_some_and(|first| Arc::ptr_eq(first, resource))
+    };
+    all.iter().filter(move |resource| resource.allows("watch") && is_first(resource))
+}

@@ -1,0 +1,78 @@
+//! Which objects a controller's object owns: it adopts strays that its selector matches, and lets go of the rest.
+
+use coracle_api::json::Json;
+use coracle_api::meta::OwnerReference;
+use coracle_api::{Change, Key, LabelSelector, Meta, Object, Resource, Typed, View};
+use coracle_client::{Request, Snapshot};
+use serde_json::{Value, json};
+
+pub fn controller_reference<K: Typed>(owner: &View<K>) -> OwnerReference {
+    OwnerReference {
+        api_version: K::resource().api_version.clone(),
+        kind: K::resource().kind.clone(),
+        name: owner.meta().key.name.to_string(),
+        uid: owner.meta().uid.clone(),
+        controller: Some(true),
+        block_owner_deletion: Some(true),
+    }
+}
+
+/// A patch of the object's owner references, which fails if they have changed meanwhile.
+pub fn edit_owners(
+    resource: &std::sync::Arc<Resource>,
+    object: &Object,
+    edit: impl FnOnce(&mut Vec<Value>),
+) -> Request {
+    let mut owners = object.value()["metadata"]["ownerReferences"].items().to_vec();
+    edit(&mut owners);
+    Request::patch(resource, &object.meta, json!({"metadata": {"ownerReferences": owners}}))
+}
+
+/// The `K`s that `owner` controls, oldest first; or the adoptions and releases that must come before counting them.
+pub fn claim<O: Typed, K: Typed>(
+    owner: &View<O>,
+    selector: &LabelSelector,
+    snapshot: &Snapshot,
+) -> Result<Vec<View<K>>, Vec<Request>> {
+    let (cache, meta) = (snapshot.cache(K::resource()), owner.meta());
+    let is_near = |object: &std::sync::Arc<Object>| object.meta.key.namespace == meta.key.namespace;
+    let controlled = cache
+        .owned_by(&meta.uid)
+        .into_iter()
+        .filter(|object| object.meta.controller().is_some_and(|own| own.uid == meta.uid));
+    let (mut kept, strayed): (Vec<_>, Vec<_>) =
+        controlled.filter(is_near).partition(|object| selector.matches(&object.meta.labels));
+
+    let mut changes = Vec::new();
+    if meta.deleted.is_none() {
+        let without_owner = |owners: &mut Vec<Value>| owners.retain(|reference| reference["uid"] != *meta.uid);
+        changes.extend(strayed.iter().map(|object| edit_owners(K::resource(), object, without_owner)));
+        // One that was orphaned after the horizon may be this owner's own, whose deletion is not visible yet.
+        let is_adoptable = |stray: &Meta| {
+            stray.deleted.is_none() && stray.revision <= snapshot.horizon && selector.matches(&stray.labels)
+        };
+        for stray in cache.owned_by("").into_iter().filter(is_near).filter(|stray| is_adoptable(&stray.meta)) {
+            changes.push(edit_owners(K::resource(), &stray, |owners| {
+                without_owner(owners);
+                owners.push(json!(controller_reference(owner)));
+            }));
+        }
+    }
+    kept.sort_by_key(|object| object.meta.created);
+    if changes.is_empty() { Ok(kept.iter().filter_map(View::of).collect()) } else { Err(changes) }
+}
+
+/// The `O`s that a change to one of their possible dependents concerns: its controller, or all that might adopt it.
+pub fn owners_to_wake<O: Typed>(change: &Change, snapshot: &Snapshot, selector: fn(&O) -> LabelSelector) -> Vec<Key> {
+    let of_version = |meta: &Meta| match meta.controller() {
+        Some(owner) => Vec::from_iter((owner.kind == O::resource().kind).then(|| meta.key.sibling(&owner.name))),
+        None => {
+            let candidates = snapshot.list::<O>(&meta.key.namespace).into_iter();
+            candidates
+                .filter(|owner| selector(owner).matches(&meta.labels))
+                .map(|owner| owner.meta().key.clone())
+                .collect()
+        }
+    };
+    change.versions().flat_map(|object| of_version(&object.meta)).collect()
+}

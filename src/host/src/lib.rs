@@ -1,0 +1,7 @@
+//! What every component needs of the machine and the process. It knows nothing of Kubernetes.
+
+pub mod files;
+pub mod helper;
+pub mod pod_network;
+pub mod session;
+pub mod tasks;

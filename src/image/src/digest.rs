@@ -1,0 +1,50 @@
+use std::io::{self, Read};
+
+use anyhow::{Context, ensure};
+use ring::digest::{self, SHA256};
+
+fn text(digest: digest::Digest) -> String {
+    digest.as_ref().iter().fold("sha256:".to_owned(), |text, byte| text + &format!("{byte:02x}"))
+}
+
+pub fn of(bytes: &[u8]) -> String {
+    text(digest::digest(&SHA256, bytes))
+}
+
+/// The digits of a digest, which are safe as a file name.
+pub fn hex(digest: &str) -> anyhow::Result<&str> {
+    let is_hex =
+        |digits: &&str| digits.len() == 64 && digits.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
+    digest.strip_prefix("sha256:").filter(is_hex).with_context(|| format!("{digest:?} is not a SHA-256 digest"))
+}
+
+pub fn verify(expected: &str, actual: &str) -> anyhow::Result<()> {
+    ensure!(expected == actual, "content that should have digest {expected} has {actual}");
+    Ok(())
+}
+
+/// Hashes what is read through it.
+pub struct Hashing<R> {
+    reader: R,
+    hash: digest::Context,
+}
+
+impl<R: Read> Hashing<R> {
+    pub fn new(reader: R) -> Self {
+        Self { reader, hash: digest::Context::new(&SHA256) }
+    }
+
+    /// Reads the rest.
+    pub fn finish(mut self) -> io::Result<String> {
+        io::copy(&mut self, &mut io::sink())?;
+        Ok(text(self.hash.finish()))
+    }
+}
+
+impl<R: Read> Read for Hashing<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.reader.read(buffer)?;
+        self.hash.update(&buffer[..count]);
+        Ok(count)
+    }
+}

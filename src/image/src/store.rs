@@ -1,0 +1,160 @@
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use coracle_host::files::{self, At};
+use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
+
+use crate::manifest::{Config, RunConfig};
+use crate::{ImageName, digest, unpack};
+
+/// Layers and configurations are on stable storage before a name refers to them, so an image is whole or absent.
+#[derive(Clone)]
+pub struct Store {
+    root: PathBuf,
+}
+
+/// What a name stands for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    pub name: String,
+    /// The digest of the configuration.
+    pub id: String,
+    /// `repository@digest`, for an image from a registry. One without cannot be pulled again.
+    pub origin: Option<String>,
+    /// Of the layers as they arrived.
+    pub size: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Image {
+    pub record: Record,
+    pub run: RunConfig,
+    /// Lowest first.
+    pub layers: Vec<PathBuf>,
+}
+
+/// A place to assemble an image. Dropping it removes what was not committed.
+pub(crate) struct Staging {
+    store: Store,
+    pub folder: TempDir,
+    /// Held shared, so that `sweep` leaves work in progress alone.
+    _in_use: File,
+}
+
+impl Store {
+    /// Creates nothing until something is stored.
+    pub fn new(root: &Path) -> Self {
+        Self { root: root.to_owned() }
+    }
+
+    fn record_path(&self, name: &str) -> anyhow::Result<PathBuf> {
+        Ok(self.root.join("names").join(digest::hex(&digest::of(name.as_bytes()))?))
+    }
+
+    fn config_path(&self, id: &str) -> anyhow::Result<PathBuf> {
+        Ok(self.root.join("configs").join(digest::hex(id)?))
+    }
+
+    pub(crate) fn layer_path(&self, diff_id: &str) -> anyhow::Result<PathBuf> {
+        Ok(self.root.join("layers").join(digest::hex(diff_id)?))
+    }
+
+    fn read_record(path: &Path) -> anyhow::Result<Option<Record>> {
+        let bytes = files::optional(fs::read(path)).at(path)?;
+        bytes
+            .map(|bytes| serde_json::from_slice(&bytes))
+            .transpose()
+            .with_context(|| format!("{} is damaged; remove it", path.display()))
+    }
+
+    pub fn find(&self, name: &ImageName) -> anyhow::Result<Option<Image>> {
+        let name = name.to_string();
+        let record = match Self::read_record(&self.record_path(&name)?)? {
+            None if name.contains('@') => self.list()?.into_iter().find(|record| record.origin.as_ref() == Some(&name)),
+            found => found,
+        };
+        let Some(record) = record else { return Ok(None) };
+        let path = self.config_path(&record.id)?;
+        let config = Config::parse(&fs::read(&path).at(&path)?)?;
+        let layers = config.rootfs.diff_ids.iter().map(|layer| self.layer_path(layer)).collect::<Result<_, _>>()?;
+        Ok(Some(Image { record, run: config.config.unwrap_or_default(), layers }))
+    }
+
+    pub fn list(&self) -> anyhow::Result<Vec<Record>> {
+        let paths =
+            files::list(&self.root.join("names"))?.into_iter().filter(|path| !files::name_of(path).starts_with('.'));
+        let mut records =
+            paths.filter_map(|path| Self::read_record(&path).transpose()).collect::<Result<Vec<_>, _>>()?;
+        records.sort_by(|one, other| one.name.cmp(&other.name));
+        Ok(records)
+    }
+
+    /// Removes what interrupted pulls and imports left behind, unless one is under way.
+    pub fn sweep(&self) -> anyhow::Result<()> {
+        if self.root.exists()
+            && let Some(_alone) = files::try_lock(&self.root.join("lock"))?
+        {
+            files::remove_tree(&self.root.join("staging"))?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn stage(&self) -> anyhow::Result<Staging> {
+        files::create_folder(&self.root, 0o700)?;
+        let lock = self.root.join("lock");
+        let in_use = File::options().create(true).append(true).open(&lock).at(&lock)?;
+        in_use.lock_shared().at(&lock)?;
+        for folder in ["names", "configs", "layers", "staging"] {
+            files::create_folder(&self.root.join(folder), 0o700)?;
+        }
+        let folder = TempDir::new_in(self.root.join("staging")).at(&self.root)?;
+        Ok(Staging { store: self.clone(), folder, _in_use: in_use })
+    }
+}
+
+impl Staging {
+    fn layer_path(&self, diff_id: &str) -> anyhow::Result<PathBuf> {
+        Ok(self.folder.path().join(digest::hex(diff_id)?))
+    }
+
+    pub fn has_layer(&self, diff_id: &str) -> anyhow::Result<bool> {
+        Ok(self.store.layer_path(diff_id)?.exists() || self.layer_path(diff_id)?.exists())
+    }
+
+    /// `content` is a tar archive, which may be compressed.
+    pub fn add_layer(&self, diff_id: &str, content: impl Read + Send) -> anyhow::Result<()> {
+        if self.has_layer(diff_id)? {
+            return Ok(());
+        }
+        let actual = unpack::layer(content, &self.layer_path(diff_id)?)
+            .with_context(|| format!("cannot unpack layer {diff_id}"))?;
+        digest::verify(diff_id, &actual)
+    }
+
+    /// Makes the image known under each of `names`. Every layer must have been added.
+    pub fn commit(&self, config: &[u8], names: &[String], origin: Option<String>, size: u64) -> anyhow::Result<()> {
+        let (store, id) = (&self.store, digest::of(config));
+        for layer in Config::parse(config)?.rootfs.diff_ids {
+            let (staged, stored) = (self.layer_path(&layer)?, store.layer_path(&layer)?);
+            if staged.exists() {
+                nix::unistd::syncfs(File::open(&staged).at(&staged)?.as_raw_fd()).at(&staged)?;
+                // Another pull may have brought the same layer meanwhile.
+                fs::rename(&staged, &stored)
+                    .or_else(|error| if stored.exists() { Ok(()) } else { Err(error) })
+                    .at(&stored)?;
+            }
+        }
+        files::sync(&store.root.join("layers"))?;
+        files::sync(&store.root)?;
+        files::replace_durably(&store.config_path(&id)?, config, 0o600)?;
+        for name in names {
+            let record = Record { name: name.clone(), id: id.clone(), origin: origin.clone(), size };
+            files::replace_durably(&store.record_path(name)?, serde_json::to_vec(&record)?, 0o600)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,192 @@
+//! Turns a layer's tar archive into a folder that overlayfs can stack.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{PermissionsExt, lchown};
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::Context;
+use coracle_host::files;
+use nix::sys::stat::{Mode, SFlag, makedev, mknod};
+use tar::{Archive, Entry, EntryType};
+
+use crate::digest::Hashing;
+
+/// The most that one layer or archive may expand to.
+const MAX_EXPANDED: u64 = 64 << 30;
+
+/// Undoes gzip or zstd, whichever the first bytes show.
+pub fn decompress<'a>(content: impl Read + Send + 'a) -> io::Result<impl Read + Send + 'a> {
+    let mut content = BufReader::with_capacity(256 << 10, content);
+    let plain: Box<dyn Read + Send> = match content.fill_buf()? {
+        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(content)),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+            Box::new(zstd::Decoder::with_buffer(content)?)
+        }
+        _ => Box::new(content),
+    };
+    Ok(plain.take(MAX_EXPANDED))
+}
+
+/// Unpacks into the new folder `target`. Returns the digest of the uncompressed archive.
+pub fn layer(content: impl Read + Send, target: &Path) -> anyhow::Result<String> {
+    let mut content = Hashing::new(decompress(content)?);
+    files::create_folder(target, 0o755)?;
+    // The thread's root is the folder, so no name or link in the archive leads out of it.
+    coracle_host::helper::on_own_thread(|| {
+        nix::sched::unshare(nix::sched::CloneFlags::CLONE_FS)?;
+        nix::unistd::chroot(target).context("unpacking an image needs root; use sudo")?;
+        nix::unistd::chdir("/")?;
+        nix::sys::stat::umask(Mode::empty());
+        fs::set_permissions("/", fs::Permissions::from_mode(0o755))?;
+        let mut archive = Archive::new(BufReader::with_capacity(256 << 10, &mut content));
+        archive.set_preserve_permissions(true);
+        archive.set_preserve_ownerships(true);
+        for entry in archive.entries()? {
+            let mut entry = entry?;
+            let path = rooted(&entry.path()?);
+            place(&mut entry, &path).with_context(|| path.display().to_string())?;
+        }
+        anyhow::Ok(())
+    })?;
+    Ok(content.finish()?)
+}
+
+/// The absolute path, with `.` and `..` resolved by name.
+pub fn rooted(path: &Path) -> PathBuf {
+    let mut rooted = PathBuf::from("/");
+    for component in path.components() {
+        match component {
+            Component::Normal(name) => rooted.push(name),
+            Component::ParentDir => _ = rooted.pop(),
+            _ => {}
+        }
+    }
+    rooted
+}
+
+fn place(entry: &mut Entry<impl Read>, path: &Path) -> anyhow::Result<()> {
+    let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
+    let kind = entry.header().entry_type();
+    files::create_folder(parent, 0o755)?;
+    if name == ".wh..wh..opq" {
+        return Ok(make_opaque(parent)?);
+    } else if let Some(hidden) = name.as_bytes().strip_prefix(b".wh.") {
+        // A whiteout hides what lower layers have, never what this one brings.
+        let hidden = parent.join(OsStr::from_bytes(hidden));
+        return Ok(match hidden.symlink_metadata() {
+            Ok(own) if own.is_dir() => make_opaque(&hidden)?,
+            Ok(_) => {}
+            Err(_) => mknod(&hidden, SFlag::S_IFCHR, Mode::empty(), 0)?,
+        });
+    }
+    let replaced = path.symlink_metadata().ok().filter(|existing| !(existing.is_dir() && kind.is_dir()));
+    if let Some(existing) = &replaced {
+        if existing.is_dir() { fs::remove_dir_all(path)? } else { fs::remove_file(path)? }
+    }
+    match kind {
+        EntryType::Link => return Ok(fs::hard_link(rooted(&entry.link_name()?.unwrap_or_default()), path)?),
+        EntryType::Char => make_node(entry.header(), path, SFlag::S_IFCHR)?,
+        EntryType::Block => make_node(entry.header(), path, SFlag::S_IFBLK)?,
+        EntryType::Fifo => make_node(entry.header(), path, SFlag::S_IFIFO)?,
+        _ => drop(entry.unpack(path)?),
+    }
+    if replaced.is_some() && kind.is_dir() {
+        make_opaque(path)?;
+    }
+    copy_attributes(entry, path)
+}
+
+fn make_opaque(folder: &Path) -> io::Result<()> {
+    xattr::set(folder, "trusted.overlay.opaque", b"y")
+}
+
+fn make_node(header: &tar::Header, path: &Path, kind: SFlag) -> anyhow::Result<()> {
+    let number = |part: io::Result<Option<u32>>| part.ok().flatten().unwrap_or(0).into();
+    mknod(
+        path,
+        kind,
+        Mode::from_bits_truncate(header.mode()?),
+        makedev(number(header.device_major()), number(header.device_minor())),
+    )?;
+    Ok(lchown(path, Some(header.uid()?.try_into()?), Some(header.gid()?.try_into()?))?)
+}
+
+/// File capabilities and user attributes. The others belong to the machine that built the image, or steer overlayfs.
+fn copy_attributes(entry: &mut Entry<impl Read>, path: &Path) -> anyhow::Result<()> {
+    let takes_user_attributes = matches!(entry.header().entry_type(), EntryType::Regular | EntryType::Directory);
+    for extension in entry.pax_extensions()?.into_iter().flatten().flatten() {
+        let name = extension.key().ok().and_then(|key| key.strip_prefix("SCHILY.xattr.")).unwrap_or_default();
+        if name == "security.capability"
+            || (takes_user_attributes && name.starts_with("user.") && !name.starts_with("user.overlay."))
+        {
+            match xattr::set(path, name, extension.value_bytes()) {
+                Err(error) if error.kind() == io::ErrorKind::Unsupported => {}
+                other => other?,
+            }
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::{FileTypeExt, MetadataExt};
+
+    use super::*;
+
+    /// Entries are (name, type, link target). Names are written raw, as a hostile archive would have them.
+    fn archive(entries: &[(&str, EntryType, &str)]) -> Vec<u8> {
+        let mut builder = tar::Builder::new(Vec::new());
+        for (name, kind, link) in entries {
+            let mut header = tar::Header::new_old();
+            header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
+            header.as_old_mut().linkname[..link.len()].copy_from_slice(link.as_bytes());
+            header.set_entry_type(*kind);
+            header.set_mode(0o4755);
+            header.set_uid(7);
+            header.set_gid(8);
+            header.set_size(0);
+            header.set_cksum();
+            builder.append(&header, io::empty()).unwrap();
+        }
+        builder.into_inner().unwrap()
+    }
+
+    #[test]
+    fn nothing_lands_outside_the_folder() {
+        let outside = tempfile::tempdir().unwrap();
+        let (target, secret) = (outside.path().join("layer"), outside.path().join("secret"));
+        fs::write(&secret, "kept").unwrap();
+        let entries = [
+            ("../a", EntryType::Regular, ""),
+            ("up", EntryType::Symlink, ".."),
+            ("up/b", EntryType::Regular, ""),
+            ("up/.wh.secret", EntryType::Regular, ""),
+        ];
+        layer(&archive(&entries)[..], &target).unwrap();
+        assert!(target.join("a").exists() && target.join("b").exists());
+        assert!(layer(&archive(&[("c", EntryType::Link, secret.to_str().unwrap())])[..], &target).is_err());
+        assert_eq!(
+            (files::list(outside.path()).unwrap().len(), fs::read_to_string(secret).unwrap()),
+            (2, "kept".into())
+        );
+    }
+
+    #[test]
+    fn whiteouts_owners_and_modes_are_kept() {
+        let target = tempfile::tempdir().unwrap();
+        let content = archive(&[
+            ("etc/.wh.gone", EntryType::Regular, ""),
+            ("var/.wh..wh..opq", EntryType::Regular, ""),
+            ("tool", EntryType::Regular, ""),
+        ]);
+        assert_eq!(layer(&content[..], target.path()).unwrap(), crate::digest::of(&content));
+        assert!(target.path().join("etc/gone").metadata().unwrap().file_type().is_char_device());
+        assert_eq!(xattr::get(target.path().join("var"), "trusted.overlay.opaque").unwrap().unwrap(), b"y");
+        let tool = target.path().join("tool").metadata().unwrap();
+        assert_eq!((tool.uid(), tool.gid(), tool.mode() & 0o7777), (7, 8, 0o4755));
+    }
+}

@@ -1,0 +1,41 @@
+use coracle_api::json::Json;
+use coracle_api::names;
+use serde_json::Value;
+
+use crate::columns::{self, Column};
+use crate::{Hooks, Part};
+
+/// Removed by the namespace controller once the namespace is empty.
+const FINALIZER: &str = "kubernetes";
+
+pub const HOOKS: Hooks = Hooks {
+    name: names::dns_label,
+    prepare,
+    parts: &[Part { name: "finalize", prepare: |new, old| new.put("status", old["status"].clone()), ..Part::STATUS }],
+    begin_deletion: |namespace| namespace["status"].put("phase", "Terminating".into()),
+    is_held: |namespace| !namespace["spec"]["finalizers"].items().is_empty(),
+    returns_deleted: true,
+    columns: &[
+        columns::NAME,
+        Column::text("Status", |namespace, _| namespace["status"]["phase"].clone()),
+        columns::AGE,
+    ],
+    ..Hooks::PLAIN
+};
+
+pub fn defaults(namespace: &mut Value) {
+    if let name @ Value::String(_) = namespace["metadata"]["name"].clone() {
+        namespace["metadata"]["labels"].put("kubernetes.io/metadata.name", name);
+    }
+    namespace["status"].or_set("phase", "Active");
+}
+
+fn prepare(new: &mut Value, old: Option<&Value>) {
+    match old {
+        Some(old) => new.put("spec", old["spec"].clone()),
+        None if new["spec"]["finalizers"].texts().any(|name| name == FINALIZER) => {}
+        None => new["spec"].push("finalizers", FINALIZER),
+    }
+    // A generated name is known only now.
+    defaults(new);
+}

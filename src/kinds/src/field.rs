@@ -1,0 +1,265 @@
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::fmt::Display;
+use std::ops::{Deref, RangeInclusive};
+
+use coracle_api::Cause;
+use coracle_api::json::Json;
+use coracle_api::names::Problem;
+use coracle_api::schema::Type;
+use serde_json::Value;
+
+/// So that an answer stays small, whatever was sent.
+const MAX_CAUSES: usize = 1000;
+
+#[derive(Default, Debug)]
+pub struct Findings {
+    pub causes: Vec<Cause>,
+    pub warnings: Vec<String>,
+}
+
+/// A place in an object under validation: its value, its value before the update, and its path.
+/// An absent field reads as its zero value.
+#[derive(Clone)]
+pub struct Field<'a> {
+    pub value: &'a Value,
+    /// `None` in a create; null if the field was absent.
+    pub old: Option<&'a Value>,
+    pub path: String,
+    /// The struct that this is or holds. Debug builds use it to catch misspelt names.
+    schema: Option<&'static Type>,
+    findings: &'a RefCell<Findings>,
+}
+
+impl Deref for Field<'_> {
+    type Target = Value;
+
+    fn deref(&self) -> &Value {
+        self.value
+    }
+}
+
+impl Field<'_> {
+    /// Runs `validate` on a whole object.
+    pub fn inspect(
+        value: &Value,
+        old: Option<&Value>,
+        schema: Option<&'static Type>,
+        validate: impl FnOnce(&Field),
+    ) -> Findings {
+        let findings = RefCell::default();
+        validate(&Field { value, old, path: String::new(), schema, findings: &findings });
+        findings.into_inner()
+    }
+}
+
+/// Moving about.
+impl<'a> Field<'a> {
+    /// Follows a dotted path.
+    pub fn at(&self, path: &str) -> Self {
+        let mut field = Self { path: self.path_to(path), ..*self };
+        for name in path.split('.') {
+            let known = field.schema.map(|schema| schema.field(name));
+            debug_assert!(!matches!(known, Some(None)), "{:?} has no field {name}", field.schema);
+            field.schema = known.flatten().and_then(|known| known.shape.inner_type());
+            (field.value, field.old) = (&field.value[name], field.old.map(|old| &old[name]));
+        }
+        field
+    }
+
+    /// The field at `path`, unless it is absent.
+    pub fn given(&self, path: &str) -> Option<Self> {
+        Some(self.at(path)).filter(|field| !field.is_null())
+    }
+
+    /// The items of a list.
+    pub fn each(&self) -> impl Iterator<Item = Self> + use<'a> {
+        let list = self.clone();
+        self.value.items().iter().enumerate().map(move |(index, value)| Self {
+            value,
+            old: list.old.map(|old| &old[index]),
+            path: format!("{}[{index}]", list.path),
+            ..list
+        })
+    }
+
+    pub fn key(&self, key: &str) -> Self {
+        Self {
+            value: &self.value[key],
+            old: self.old.map(|old| &old[key]),
+            path: format!("{}[{key}]", self.path),
+            ..*self
+        }
+    }
+
+    /// The entries of a map.
+    pub fn each_entry(&self) -> impl Iterator<Item = (&'a str, Self)> + use<'a> {
+        let map = self.clone();
+        self.value.entries().map(move |(key, _)| (key.as_str(), map.key(key)))
+    }
+
+    /// The same value, reported under another path. Clients match on upstream's paths, which are not always JSON's.
+    pub fn reported_as(&self, path: impl Into<String>) -> Self {
+        Self { path: path.into(), ..*self }
+    }
+
+    /// Another value, reported under this path.
+    pub fn with_value<'b>(&self, value: &'b Value) -> Field<'b>
+    where
+        'a: 'b,
+    {
+        Field { value, old: None, path: self.path.clone(), schema: None, findings: self.findings }
+    }
+
+    pub fn path_to(&self, child: &str) -> String {
+        if self.path.is_empty() { child.to_owned() } else { format!("{}.{child}", self.path) }
+    }
+}
+
+/// Reading.
+impl<'a> Field<'a> {
+    pub fn text(&self) -> &'a str {
+        self.value.text()
+    }
+
+    /// Absent, or an empty string or list.
+    pub fn is_empty(&self) -> bool {
+        self.is_null() || self.as_str() == Some("") || self.as_array().is_some_and(Vec::is_empty)
+    }
+
+    /// Whether this is an update that changes the field.
+    pub fn changed(&self) -> bool {
+        self.old.is_some_and(|old| old != self.value)
+    }
+}
+
+/// Reporting.
+impl Field<'_> {
+    fn report(&self, reason: &'static str, summary: impl Display, detail: impl Display) {
+        let detail = detail.to_string();
+        let message = if detail.is_empty() { summary.to_string() } else { format!("{summary}: {detail}") };
+        let causes = &mut self.findings.borrow_mut().causes;
+        if causes.len() < MAX_CAUSES {
+            causes.push(Cause { reason, field: self.path.clone(), message });
+        }
+    }
+
+    fn shown(&self) -> String {
+        let text = if self.is_null() { "\"\"".to_owned() } else { self.value.to_string() };
+        if text.len() > 512 { format!("{}...", &text[..text.floor_char_boundary(512)]) } else { text }
+    }
+
+    pub fn required(&self, detail: impl Display) {
+        self.report("FieldValueRequired", "Required value", detail);
+    }
+
+    pub fn invalid(&self, detail: impl Display) {
+        self.report("FieldValueInvalid", format_args!("Invalid value: {}", self.shown()), detail);
+    }
+
+    pub fn forbidden(&self, detail: impl Display) {
+        self.report("FieldValueForbidden", "Forbidden", detail);
+    }
+
+    pub fn duplicate(&self) {
+        self.report("FieldValueDuplicate", "Duplicate value", self.shown());
+    }
+
+    pub fn not_found(&self) {
+        self.report("FieldValueNotFound", "Not found", self.shown());
+    }
+
+    pub fn unsupported(&self, supported: &[&str]) {
+        let detail = format!("supported values: \"{}\"", supported.join("\", \""));
+        self.report("FieldValueNotSupported", format_args!("Unsupported value: {}", self.shown()), detail);
+    }
+
+    pub fn too_long(&self, limit: usize) {
+        self.report("FieldValueTooLong", "Too long", format_args!("may not be more than {limit} bytes"));
+    }
+
+    pub fn too_many(&self, limit: usize) {
+        self.report("FieldValueTooMany", "Too many", format_args!("must have at most {limit} items"));
+    }
+
+    /// The request succeeds, with a Warning header.
+    pub fn warn(&self, detail: impl Display) {
+        let warnings = &mut self.findings.borrow_mut().warnings;
+        if warnings.len() < MAX_CAUSES {
+            warnings.push(format!("{}: {detail}", self.path));
+        }
+    }
+}
+
+/// Common checks.
+impl Field<'_> {
+    /// Reports an empty field. Otherwise returns it for further checks.
+    pub fn need(&self) -> Option<&Self> {
+        if self.is_empty() {
+            self.required("");
+        }
+        self.optional()
+    }
+
+    /// The field, unless it is empty.
+    pub fn optional(&self) -> Option<&Self> {
+        (!self.is_empty()).then_some(self)
+    }
+
+    /// Checks the text against one of the grammars in [`coracle_api::names`].
+    pub fn check(&self, grammar: impl Fn(&str) -> Problem) {
+        if let Some(problem) = grammar(self.text()) {
+            self.invalid(problem);
+        }
+    }
+
+    pub fn check_needed(&self, grammar: impl Fn(&str) -> Problem) {
+        self.need().inspect(|field| field.check(grammar));
+    }
+
+    pub fn check_optional(&self, grammar: impl Fn(&str) -> Problem) {
+        self.optional().inspect(|field| field.check(grammar));
+    }
+
+    pub fn one_of(&self, supported: &[&str]) {
+        if !supported.contains(&self.text()) {
+            self.unsupported(supported);
+        }
+    }
+
+    pub fn in_range(&self, range: RangeInclusive<i64>) {
+        if !range.contains(&self.int()) {
+            self.invalid(format_args!("must be between {} and {}, inclusive", range.start(), range.end()));
+        }
+    }
+
+    pub fn not_negative(&self) {
+        if self.int() < 0 {
+            self.invalid("must be greater than or equal to 0");
+        }
+    }
+
+    pub fn max_length(&self, limit: usize) {
+        if self.text().len() > limit {
+            self.too_long(limit);
+        }
+    }
+
+    pub fn max_items(&self, limit: usize) {
+        if self.items().len() > limit {
+            self.too_many(limit);
+        }
+    }
+
+    pub fn immutable(&self) {
+        if self.changed() {
+            self.invalid("field is immutable");
+        }
+    }
+
+    /// Reports each of `fields` whose value an earlier one has.
+    pub fn all_distinct<'b>(fields: impl Iterator<Item = Field<'b>>) {
+        let mut seen = HashSet::new();
+        fields.filter(|field| !seen.insert(field.value)).for_each(|field| field.duplicate());
+    }
+}

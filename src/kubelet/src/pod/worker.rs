@@ -1,0 +1,352 @@
+//! The task that carries out a pod's plans and reports its status.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use coracle_api::access::OrEmpty;
+use coracle_api::time::{self, Timestamp};
+use coracle_api::types::core::v1::{Container, Pod};
+use coracle_api::{Typed, View, pod};
+use coracle_client::{DeleteOptions, Event, Request};
+use coracle_host::tasks::{back_off, catch_panic};
+use coracle_image::{Image, ImageName};
+use coracle_runtime::{ContainerLabels, SandboxConfig, SandboxState, cgroups};
+use tokio::sync::watch;
+use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::{Instant, sleep};
+
+use super::environment::Sources;
+use super::plan::Step;
+use super::{Desired, Files, Setback, Situation, container, files, support};
+use crate::{Kubelet, qos};
+
+/// A failed start: the reason that the container's status shows, and the cause.
+type Failure = (&'static str, anyhow::Error);
+
+/// Returns once the pod is deleted and nothing of it is left on the node.
+pub async fn work(kubelet: Arc<Kubelet>, desired: watch::Receiver<Desired>, sandbox: watch::Receiver<SandboxState>) {
+    let pod = desired.borrow().pod.clone();
+    let mut worker = Worker {
+        kubelet,
+        desired,
+        sandbox,
+        pod,
+        setbacks: HashMap::new(),
+        stopping: HashMap::new(),
+        stops: JoinSet::new(),
+        refused: Vec::new(),
+    };
+    for failures in 1.. {
+        let problem = match catch_panic(worker.run()).await {
+            Ok(Ok(())) => return,
+            Ok(Err(error)) => format!("{error:#}"),
+            Err(panic) => panic,
+        };
+        tracing::warn!("pod {}: {problem}", worker.pod.meta().key);
+        worker.warn("", "FailedSync", problem);
+        sleep(back_off(failures, Duration::from_millis(200), Duration::from_secs(60))).await;
+    }
+}
+
+/// Removes everything that the node has of a pod.
+pub async fn remove(kubelet: &Kubelet, uid: &str) -> anyhow::Result<()> {
+    kubelet.runtime.remove_sandbox(uid).await?;
+    let (groups, Files(folder)) = (qos::possible_cgroups(uid), Files::of(&kubelet.config, uid));
+    Ok(spawn_blocking(move || {
+        groups
+            .iter()
+            .try_for_each(|group| cgroups::remove(group))
+            .and_then(|()| coracle_host::files::remove_tree(&folder))
+    })
+    .await??)
+}
+
+struct Worker {
+    kubelet: Arc<Kubelet>,
+    desired: watch::Receiver<Desired>,
+    sandbox: watch::Receiver<SandboxState>,
+    /// The newest version known, from the watch or from a write.
+    pod: View<Pod>,
+    setbacks: HashMap<String, Setback>,
+    /// The grace that each container that is being stopped was given.
+    stopping: HashMap<String, Duration>,
+    stops: JoinSet<anyhow::Result<()>>,
+    /// The fields that have been reported as unsupported.
+    refused: Vec<String>,
+}
+
+impl Worker {
+    async fn run(&mut self) -> anyhow::Result<()> {
+        loop {
+            let Desired { pod, removed } = self.desired.borrow_and_update().clone();
+            self.learn(Some(pod));
+            let mut sandbox = self.sandbox.borrow_and_update().clone();
+            let terminating = removed || self.pod.meta().deleted.is_some();
+            if !terminating && !pod::is_finished(&self.pod) {
+                self.refuse_unsupported(&sandbox);
+            }
+            let situation = self.situation(&sandbox, terminating);
+            let (plan, is_over) = (situation.plan(), situation.is_over());
+            let mut acted = false;
+            for step in plan.steps {
+                acted |= self.take(step).await?;
+            }
+            if acted {
+                continue;
+            }
+            self.add_termination_messages(&mut sandbox);
+            let is_reported = removed || self.report(&sandbox, terminating).await?;
+            if terminating && is_over && is_reported {
+                return self.finish().await;
+            }
+            tokio::select! {
+                _ = self.desired.changed() => {}
+                changed = self.sandbox.changed() => changed.context("the sandbox was removed")?,
+                () = sleep(plan.wake_at.map_or(Duration::MAX, |deadline| time::until(deadline, time::now()))) => {}
+                Some(stopped) = self.stops.join_next() => stopped?.inspect_err(|_| self.stopping.clear())?,
+            }
+        }
+    }
+
+    fn situation<'a>(&'a self, sandbox: &'a SandboxState, terminating: bool) -> Situation<'a> {
+        Situation { pod: &self.pod, sandbox, setbacks: &self.setbacks, terminating, now: time::now() }
+    }
+
+    fn learn(&mut self, pod: Option<View<Pod>>) {
+        if let Some(newer) = pod.filter(|pod| pod.meta().revision > self.pod.meta().revision) {
+            // A corrected spec deserves a new try at once.
+            if newer.meta().generation != self.pod.meta().generation {
+                self.setbacks.clear();
+            }
+            self.pod = newer;
+        }
+    }
+
+    fn uid(&self) -> &str {
+        &self.pod.meta().uid
+    }
+
+    fn container(&self, name: &str) -> Option<(&'static str, &Container)> {
+        let spec = self.pod.spec.or_empty();
+        let lists = [("containers", &spec.containers[..]), ("initContainers", spec.init_containers.or_empty())];
+        lists
+            .into_iter()
+            .find_map(|(list, containers)| Some((list, containers.iter().find(|container| container.name == name)?)))
+    }
+
+    fn record(&self, container: &str, event: Event) {
+        let event = self
+            .container(container)
+            .map_or(event.clone(), |(list, _)| event.in_field(&format!("spec.{list}{{{container}}}")));
+        self.kubelet.recorder.record(event);
+    }
+
+    fn note(&self, container: &str, reason: &'static str, message: String) {
+        self.record(container, Event::normal(Pod::resource(), self.pod.meta(), reason, message));
+    }
+
+    fn warn(&self, container: &str, reason: &'static str, message: String) {
+        self.record(container, Event::warning(Pod::resource(), self.pod.meta(), reason, message));
+    }
+
+    /// Keeps a pod that asks for what cannot be done from starting.
+    fn refuse_unsupported(&mut self, sandbox: &SandboxState) {
+        let fields = support::unsupported(&self.pod.object.value()["spec"]);
+        let message =
+            format!("this release of Coracle does not support {}; remove it from the pod's spec", fields.join(", "));
+        if !fields.is_empty() && fields != self.refused {
+            self.warn("", "UnsupportedField", message.clone());
+        }
+        // It stays Pending: were it failed, its controller would make another without end.
+        if !fields.is_empty() && !sandbox.running {
+            self.setbacks.insert(
+                String::new(),
+                Setback { reason: "UnsupportedField", message, failures: 0, retry_at: Timestamp::MAX },
+            );
+        }
+        self.refused = fields;
+    }
+
+    /// Returns whether anything has changed by the time it returns.
+    async fn take(&mut self, step: Step) -> anyhow::Result<bool> {
+        let (runtime, uid) = (self.kubelet.runtime.clone(), self.uid().to_owned());
+        match step {
+            Step::RunSandbox => {
+                let outcome = self.run_sandbox().await.context("Failed to create pod sandbox");
+                self.settle("", outcome.map_err(|error| ("ContainerCreating", error)));
+            }
+            Step::Start(labels) => {
+                let name = labels.name.clone();
+                let outcome = self.start(labels).await;
+                self.settle(&name, outcome);
+            }
+            Step::Stop { id, name, grace } => {
+                if self.stopping.get(&id).is_none_or(|given| grace < *given) {
+                    if self.stopping.insert(id.clone(), grace).is_none() {
+                        self.note(&name, "Killing", format!("Stopping container {name}"));
+                    }
+                    self.stops.spawn(async move { runtime.stop_container(&uid, &id, grace).await });
+                }
+                return Ok(false);
+            }
+            Step::Remove { id } => {
+                self.stopping.remove(&id);
+                runtime.remove_container(&uid, &id).await?;
+            }
+            Step::StopSandbox => runtime.stop_sandbox(&uid).await?,
+        }
+        Ok(true)
+    }
+
+    fn settle(&mut self, container: &str, outcome: Result<(), Failure>) {
+        let failures = self.setbacks.remove(container).map_or(1, |before| before.failures + 1);
+        let Err((reason, error)) = outcome else { return };
+        let message = format!("{error:#}");
+        self.warn(container, if container.is_empty() { "FailedCreatePodSandBox" } else { "Failed" }, message.clone());
+        // A registry is spared; what is missing on this side may be there any moment.
+        let (first, most) = if reason == "ErrImagePull" { (10, 300) } else { (1, 10) };
+        let retry_at = time::after(
+            time::now(),
+            back_off(failures, Duration::from_secs(first), Duration::from_secs(most)).as_secs() as i64,
+        );
+        let reason = if reason == "ErrImagePull" && failures > 1 { "ImagePullBackOff" } else { reason };
+        self.setbacks.insert(container.to_owned(), Setback { reason, message, failures, retry_at });
+    }
+
+    async fn run_sandbox(&self) -> anyhow::Result<()> {
+        let (spec, cgroup, limits) = (self.pod.spec.or_empty(), qos::cgroup(&self.pod), qos::pod_limits(&self.pod));
+        let config = SandboxConfig {
+            id: self.uid().to_owned(),
+            hostname: files::hostname(&self.pod, &self.kubelet.config),
+            host_network: spec.host_network == Some(true),
+            host_pid: spec.host_pid == Some(true),
+            host_ipc: spec.host_ipc == Some(true),
+            cgroup: cgroup.clone(),
+        };
+        spawn_blocking(move || cgroups::apply(&cgroup, &limits)).await??;
+        self.kubelet.runtime.run_sandbox(config).await
+    }
+
+    async fn start(&mut self, labels: ContainerLabels) -> Result<(), Failure> {
+        let Some(container) = self.container(&labels.name).map(|(_, container)| container.clone()) else {
+            return Ok(());
+        };
+        let Some(image) = self.image(&container).await? else { return Ok(()) };
+        let address = self.sandbox.borrow().address.unwrap_or(self.kubelet.config.node_address);
+        let sources = Sources { kubelet: &self.kubelet, pod: &self.pod, address };
+        let config = container::configure(&sources, &container, labels, image)
+            .await
+            .map_err(|error| ("CreateContainerConfigError", error))?;
+        self.kubelet
+            .runtime
+            .start_container(self.uid(), config)
+            .await
+            .map_err(|error| ("CreateContainerError", error))?;
+        let name = &container.name;
+        self.note(name, "Created", format!("Created container: {name}"));
+        let last = self
+            .sandbox
+            .borrow()
+            .containers
+            .iter()
+            .rfind(|state| state.labels.name == *name)
+            .and_then(|state| state.exit.clone());
+        match last.filter(|exit| exit.reason == "StartError") {
+            Some(exit) => self.warn(name, "Failed", format!("Error: {}", exit.message)),
+            None => self.note(name, "Started", format!("Started container {name}")),
+        }
+        Ok(())
+    }
+
+    /// `None` if the pod's spec changed, or it was deleted, during the pull.
+    async fn image(&mut self, container: &Container) -> Result<Option<Image>, Failure> {
+        let (runtime, written) = (self.kubelet.runtime.clone(), container.image.or_empty());
+        let name: ImageName = written.parse().map_err(|error| ("InvalidImageName", error))?;
+        match (
+            runtime.image(&name).await.map_err(|error| ("ImageInspectError", error))?,
+            container.image_pull_policy.or_empty(),
+        ) {
+            (Some(image), "IfNotPresent" | "Never") => {
+                self.note(&container.name, "Pulled", format!("Container image {written:?} already present on machine"));
+                return Ok(Some(image));
+            }
+            (None, "Never") => {
+                return Err((
+                    "ErrImageNeverPull",
+                    anyhow::anyhow!(
+                        "Container image {written:?} is not present with pull policy of Never; import it first"
+                    ),
+                ));
+            }
+            _ => self.note(&container.name, "Pulling", format!("Pulling image {written:?}")),
+        }
+        let (sandbox, began) = (self.sandbox.borrow().clone(), Instant::now());
+        self.report(&sandbox, false).await.ok();
+        let (mut desired, generation) = (self.desired.clone(), self.pod.meta().generation);
+        let outdated = async move {
+            desired.wait_for(|now| now.removed || now.pod.meta().generation > generation).await.map(drop)
+        };
+        let pulled = tokio::select! {
+            pulled = async { runtime.pull(&name).await?; runtime.image(&name).await?.context("it is missing after the pull") } => pulled,
+            _ = outdated => return Ok(None),
+        };
+        let cure = |error: anyhow::Error| {
+            anyhow::anyhow!(
+                "Failed to pull image {written:?}: {error:#}. Check its name, or import it and set imagePullPolicy: IfNotPresent"
+            )
+        };
+        let image = pulled.map_err(|error| ("ErrImagePull", cure(error)))?;
+        self.note(
+            &container.name,
+            "Pulled",
+            format!("Successfully pulled image {written:?} in {:.3?}", began.elapsed()),
+        );
+        Ok(Some(image))
+    }
+
+    fn add_termination_messages(&self, sandbox: &mut SandboxState) {
+        let files = Files::of(&self.kubelet.config, self.uid());
+        for state in &mut sandbox.containers {
+            if let (Some(exit), Some((_, container))) = (&mut state.exit, self.container(&state.labels.name)) {
+                let or_log =
+                    exit.code != 0 && container.termination_message_policy.or_empty() == "FallbackToLogsOnError";
+                exit.message += &files.termination_message(&state.labels, or_log);
+            }
+        }
+    }
+
+    /// False if the pod has changed meanwhile; the watch brings that change.
+    async fn report(&mut self, sandbox: &SandboxState, terminating: bool) -> anyhow::Result<bool> {
+        // The records of a pod that ended before a restart of the node may be gone, and its status is final.
+        if pod::is_finished(&self.pod) && sandbox.containers.is_empty() {
+            return Ok(true);
+        }
+        let runtime = self.kubelet.runtime.version();
+        let status = self
+            .situation(sandbox, terminating)
+            .status(self.kubelet.config.node_address, runtime.split(':').next().unwrap_or_default());
+        if self.pod.status.as_ref() != Some(&status) {
+            match self
+                .kubelet
+                .client
+                .call(Request::update_status(&Pod { status: Some(status), ..self.pod.edit() }))
+                .await
+            {
+                Err(error) if error.is_conflict() || error.is_not_found() => return Ok(false),
+                written => self.learn(View::of(&written?)),
+            }
+        }
+        Ok(true)
+    }
+
+    async fn finish(&self) -> anyhow::Result<()> {
+        remove(&self.kubelet, self.uid()).await?;
+        let at_once = DeleteOptions { grace_seconds: Some(0), ..DeleteOptions::default() };
+        match self.kubelet.client.call(Request::delete(Pod::resource(), self.pod.meta(), at_once)).await {
+            Err(error) if !error.is_not_found() && !error.is_conflict() => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! Links, addresses and routes, by netlink.
+
+use std::fs::File;
+use std::net::{IpAddr, Ipv4Addr, UdpSocket};
+use std::os::fd::AsRawFd;
+
+use anyhow::Context;
+use futures::TryStreamExt;
+use ipnet::Ipv4Net;
+use rtnetlink::packet_route::link::{InfoData, InfoVeth};
+use rtnetlink::packet_route::route::RouteScope;
+use rtnetlink::{Handle, LinkUnspec, LinkVeth, RouteMessageBuilder};
+
+/// A connection to one network namespace.
+pub struct Links(Handle);
+
+/// Whether the kernel refused with this error number.
+fn is(error: &rtnetlink::Error, number: nix::Error) -> bool {
+    matches!(error, rtnetlink::Error::NetlinkError(message) if message.raw_code() == -(number as i32))
+}
+
+impl Links {
+    /// For this thread's namespace.
+    pub fn connect() -> anyhow::Result<Self> {
+        let (connection, handle, _) = rtnetlink::new_connection().context("cannot open a netlink socket")?;
+        tokio::spawn(connection);
+        Ok(Self(handle))
+    }
+
+    pub fn connect_in(namespace: &File) -> anyhow::Result<Self> {
+        let runtime = tokio::runtime::Handle::current();
+        coracle_host::helper::on_own_thread(|| {
+            let _entered = runtime.enter();
+            nix::sched::setns(namespace, nix::sched::CloneFlags::CLONE_NEWNET)?;
+            Self::connect()
+        })
+    }
+
+    pub async fn index(&self, name: &str) -> anyhow::Result<Option<u32>> {
+        match self.0.link().get().match_name(name.to_owned()).execute().try_next().await {
+            Err(error) if is(&error, nix::Error::ENODEV) => Ok(None),
+            other => Ok(other?.map(|link| link.header.index)),
+        }
+    }
+
+    /// Returns the link's index.
+    pub async fn set_up(&self, name: &str) -> anyhow::Result<u32> {
+        let index = self.index(name).await?.with_context(|| format!("the link {name} is missing"))?;
+        self.0.link().set(LinkUnspec::new_with_index(index).up().build()).execute().await?;
+        Ok(index)
+    }
+
+    pub async fn delete(&self, name: &str) -> anyhow::Result<()> {
+        let Some(index) = self.index(name).await? else { return Ok(()) };
+        match self.0.link().del(index).execute().await {
+            Err(error) if is(&error, nix::Error::ENODEV) => Ok(()),
+            other => other.with_context(|| format!("cannot delete the link {name}")),
+        }
+    }
+
+    /// The peer is made in `namespace`, if one is given.
+    pub async fn add_veth(&self, name: &str, peer: &str, namespace: Option<&File>) -> anyhow::Result<()> {
+        let mut other_end = LinkUnspec::new_with_name(peer);
+        if let Some(namespace) = namespace {
+            other_end = other_end.setns_by_fd(namespace.as_raw_fd());
+        }
+        let pair = LinkVeth::new(name, peer).set_info_data(InfoData::Veth(InfoVeth::Peer(other_end.build())));
+        let added = self.0.link().add(pair.build()).execute().await;
+        added.with_context(|| format!("cannot create the link {name} (the kernel needs CONFIG_VETH)"))
+    }
+
+    pub async fn add_address(&self, link: u32, address: Ipv4Net) -> anyhow::Result<()> {
+        let request = self.0.address().add(link, address.addr().into(), address.prefix_len()).replace();
+        request.execute().await.with_context(|| format!("cannot add the address {address}"))
+    }
+
+    /// Routes `to` straight out of `link`, or through `gateway` on it.
+    pub async fn add_route(&self, link: u32, to: Ipv4Net, gateway: Option<Ipv4Addr>) -> anyhow::Result<()> {
+        let route = RouteMessageBuilder::<Ipv4Addr>::new()
+            .destination_prefix(to.network(), to.prefix_len())
+            .output_interface(link);
+        let route = match gateway {
+            Some(gateway) => route.gateway(gateway).onlink(),
+            None => route.scope(RouteScope::Link),
+        };
+        self.0
+            .route()
+            .add(route.build())
+            .replace()
+            .execute()
+            .await
+            .with_context(|| format!("cannot add the route to {to}"))
+    }
+
+    /// A link that holds an address and leads nowhere. It is a veth pair, since not every kernel has dummy links.
+    pub async fn add_dead_end(&self, name: &str, address: Ipv4Net) -> anyhow::Result<u32> {
+        let peer = format!("{name}-end");
+        if self.index(name).await?.is_none() {
+            self.add_veth(name, &peer, None).await?;
+        }
+        self.set_up(&peer).await?;
+        let index = self.set_up(name).await?;
+        self.add_address(index, address).await.map(|()| index)
+    }
+}
+
+/// The IPv4 addresses of this machine outside `own_range`, that of the default route first.
+pub fn host_addresses(own_range: Ipv4Net) -> Vec<Ipv4Addr> {
+    // Connecting a datagram socket picks a route and sends nothing. The address is one reserved for documentation.
+    let routed = UdpSocket::bind("0.0.0.0:0")
+        .and_then(|socket| socket.connect("203.0.113.1:9").and_then(|()| socket.local_addr()));
+    let routed = routed.ok().and_then(|local| if let IpAddr::V4(address) = local.ip() { Some(address) } else { None });
+    let links = nix::ifaddrs::getifaddrs()
+        .into_iter()
+        .flatten()
+        .filter(|link| link.flags.contains(nix::net::if_::InterfaceFlags::IFF_UP));
+    let others =
+        links.filter_map(|link| Some(link.address?.as_sockaddr_in()?.ip())).filter(|address| Some(*address) != routed);
+    let is_usable =
+        |address: &Ipv4Addr| !address.is_loopback() && !address.is_unspecified() && !own_range.contains(address);
+    routed.into_iter().chain(others).filter(is_usable).collect()
+}

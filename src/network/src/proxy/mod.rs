@@ -1,0 +1,71 @@
+//! The Service proxy: keeps one nftables table in step with the Services and their endpoints.
+
+mod model;
+mod rules;
+
+use std::ffi::OsStr;
+use std::net::SocketAddrV4;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Context;
+use coracle_api::types::core::v1::Service;
+use coracle_api::types::discovery::v1::EndpointSlice;
+use coracle_api::{Key, Typed};
+use coracle_client::Caches;
+use ipnet::Ipv4Net;
+use rules::Rules;
+use serde_json::{Value, json};
+use tokio::sync::{Notify, watch};
+
+pub struct Config {
+    pub nft: PathBuf,
+    pub node_name: String,
+    pub cluster_range: Ipv4Net,
+    pub service_range: Ipv4Net,
+    /// Services that this node answers itself, on all their ports.
+    pub node_services: Vec<(Key, SocketAddrV4)>,
+}
+
+/// Looks beyond `PATH`, which often lacks the `sbin` folders.
+pub fn find_nft() -> anyhow::Result<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders = std::env::split_paths(&path).chain(["/usr/sbin", "/sbin"].map(PathBuf::from));
+    let found = folders.map(|folder| folder.join("nft")).find(|program| program.is_file());
+    found.context(
+        "the program nft is missing, and Services need it. Install the nftables package: apt-get install nftables",
+    )
+}
+
+/// Sets `programmed` once the first rules are in place. After an error, a new run starts from an empty table.
+pub async fn run(config: Arc<Config>, caches: Caches, programmed: watch::Sender<bool>) -> anyhow::Result<()> {
+    let (services, slices) = (caches.of(Service::resource()), caches.of(EndpointSlice::resource()));
+    let changed = Arc::new(Notify::new());
+    let _subscriptions = [&services, &slices].map(|cache| {
+        let changed = changed.clone();
+        cache.subscribe(move |_| changed.notify_one())
+    });
+    services.synced().await;
+    slices.synced().await;
+    let (mut commands, mut applied) = (rules::skeleton(config.cluster_range, config.service_range), Rules::default());
+    loop {
+        let wanted = Rules::new(&model::frontends(&services.views(), &slices.views(), &config), config.cluster_range);
+        commands.extend(wanted.changes_from(&applied));
+        apply(&config, std::mem::take(&mut commands)).await?;
+        applied = wanted;
+        programmed.send_replace(true);
+        changed.notified().await;
+    }
+}
+
+/// All of the commands take effect, or none.
+async fn apply(config: &Config, commands: Vec<Value>) -> anyhow::Result<()> {
+    if !commands.is_empty() {
+        let document = json!({"nftables": commands}).to_string();
+        let applied =
+            nftables::helper::apply_ruleset_raw_async(&document, Some(&config.nft), Vec::<&OsStr>::new()).await;
+        applied
+            .context("nft refused the Service rules; the kernel needs nf_tables with NAT, fib, numgen and reject")?;
+    }
+    Ok(())
+}

@@ -1,0 +1,83 @@
+//! The cluster's authorities, and the certificates and kubeconfigs that they issue.
+
+mod authority;
+mod kubeconfig;
+mod tls;
+
+use std::path::Path;
+
+pub use authority::{Authority, Credential};
+use coracle_host::files;
+pub use kubeconfig::kubeconfig;
+pub use tls::{ClientVerifier, server_config};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error("cannot issue a certificate: {0}")]
+    Issue(#[from] rcgen::Error),
+    #[error("cannot set up TLS: {0}")]
+    Tls(String),
+    #[error("{path} is unusable: {why}. Restore it from a backup; a new one would lock out every client")]
+    Damaged { path: String, why: String },
+}
+
+impl Error {
+    fn damaged(path: &Path, why: impl std::fmt::Display) -> Self {
+        Self::Damaged { path: path.display().to_string(), why: why.to_string() }
+    }
+}
+
+/// The secrets that a cluster is founded on. The file names are k3s's.
+pub struct Authorities {
+    /// Signs the certificates of servers.
+    pub server: Authority,
+    /// Signs the certificates of users and nodes.
+    pub client: Authority,
+    /// Signs the certificate with which the API server speaks for users to extension servers.
+    pub front_proxy: Authority,
+    /// Signs service account tokens.
+    pub service_account_key: rcgen::KeyPair,
+}
+
+impl Authorities {
+    /// Makes whatever `folder` lacks.
+    pub fn load_or_create(folder: &Path) -> Result<Self, Error> {
+        files::create_folder(folder, 0o700)?;
+        let authorities = Self {
+            server: Authority::load_or_create(folder, "server-ca")?,
+            client: Authority::load_or_create(folder, "client-ca")?,
+            front_proxy: Authority::load_or_create(folder, "request-header-ca")?,
+            service_account_key: authority::load_or_create_key(&folder.join("service.key"))?,
+        };
+        folder.parent().map_or(Ok(()), files::sync)?;
+        Ok(authorities)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_client_authority_names_users() {
+        let folder = tempfile::tempdir().unwrap();
+        let issued = Authorities::load_or_create(folder.path()).unwrap();
+        let verifier = ClientVerifier::new(&Authorities::load_or_create(folder.path()).unwrap().client).unwrap();
+        let identify =
+            |authority: &Authority| verifier.identify(&authority.issue_client("ada", "ops").unwrap().chain());
+        assert_eq!(identify(&issued.client).unwrap().0, coracle_api::User::new("ada", &["ops"]));
+        assert!(identify(&issued.server).is_none() && identify(&issued.front_proxy).is_none());
+    }
+
+    #[test]
+    fn a_damaged_authority_is_reported_and_not_replaced() {
+        let folder = tempfile::tempdir().unwrap();
+        Authorities::load_or_create(folder.path()).unwrap();
+        std::fs::remove_file(folder.path().join("client-ca.key")).unwrap();
+        let error = Authorities::load_or_create(folder.path()).err().unwrap().to_string();
+        assert!(error.contains("client-ca.key is unusable"), "{error}");
+        assert!(!folder.path().join("client-ca.key").exists());
+    }
+}

@@ -1,0 +1,99 @@
+//! One sandbox, as the daemon follows it.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use coracle_host::files;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use super::connection::{ask, read_frame};
+use crate::supervisor::folder::SandboxFolder;
+use crate::supervisor::protocol::{Report, Request};
+use crate::{SandboxConfig, SandboxState};
+
+const RECORD_FILE: &str = "sandbox.json";
+
+/// What the daemon must know of a sandbox after a restart.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Record {
+    pub config: SandboxConfig,
+    pub generation: u32,
+    /// Meaningful only while the supervisor answers on its socket.
+    pub supervisor: u32,
+    pub address: Option<IpAddr>,
+    /// False if the daemon stopped while it was setting the sandbox up.
+    pub complete: bool,
+}
+
+pub struct Sandbox {
+    pub folder: SandboxFolder,
+    pub state: watch::Sender<SandboxState>,
+    record: Mutex<Record>,
+    /// Of the newest report that was taken.
+    sequence: Mutex<u64>,
+}
+
+impl Sandbox {
+    /// A record that a power cut has damaged counts as none: nothing of the sandbox runs then.
+    pub fn load(folder: SandboxFolder) -> Self {
+        let saved =
+            std::fs::read(folder.0.join(RECORD_FILE)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let record: Record = saved.unwrap_or_default();
+        let state = SandboxState { generation: record.generation, address: record.address, ..SandboxState::default() };
+        Self { folder, state: watch::Sender::new(state), record: Mutex::new(record), sequence: Mutex::new(0) }
+    }
+
+    pub fn record(&self) -> Record {
+        self.record.lock().clone()
+    }
+
+    pub fn update(&self, edit: impl FnOnce(&mut Record)) -> anyhow::Result<()> {
+        let mut record = self.record.lock();
+        edit(&mut record);
+        self.state.send_modify(|state| (state.generation, state.address) = (record.generation, record.address));
+        Ok(files::replace(&self.folder.0.join(RECORD_FILE), serde_json::to_vec(&*record)?, 0o600)?)
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.state.borrow().running
+    }
+
+    /// The state shows the request's effect when this returns.
+    pub async fn request(&self, request: &Request) -> anyhow::Result<()> {
+        self.take(ask(&self.folder, request).await?.1);
+        Ok(())
+    }
+
+    fn take(&self, report: Report) {
+        let mut sequence = self.sequence.lock();
+        if report.sequence > *sequence && self.is_running() {
+            *sequence = report.sequence;
+            self.state.send_modify(|state| state.containers = report.containers);
+        }
+    }
+
+    /// Keeps the state current for as long as the supervisor lives. Fails if there is none.
+    pub async fn follow(self: &Arc<Self>) -> anyhow::Result<()> {
+        let (mut socket, first) = ask(&self.folder, &Request::Watch).await?;
+        *self.sequence.lock() = first.sequence;
+        self.state.send_modify(|state| (state.running, state.containers) = (true, first.containers));
+        let sandbox = self.clone();
+        tokio::spawn(async move {
+            while let Ok((_, payload)) = read_frame(&mut socket).await
+                && let Ok(report) = serde_json::from_slice(&payload)
+            {
+                sandbox.take(report);
+            }
+            sandbox.mark_stopped();
+        });
+        Ok(())
+    }
+
+    pub fn mark_stopped(&self) {
+        let containers = self.folder.orphaned_containers();
+        self.state.send_modify(|state| (state.running, state.containers) = (false, containers));
+    }
+}

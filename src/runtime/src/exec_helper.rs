@@ -1,0 +1,46 @@
+//! Runs one more process in a container and ends with its exit code. libcontainer needs a process with one thread.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use coracle_host::files;
+use libcontainer::container::builder::ContainerBuilder;
+use libcontainer::syscall::syscall::SyscallType;
+use nix::unistd::Pid;
+
+use crate::supervisor::launch::{self, CONSOLE_SOCKET, STATE_ID, STATE_ROOT};
+
+pub const NAME: &str = "coracle-exec";
+/// In the scratch folder: the OCI process to run, and why it could not be.
+pub const PROCESS_FILE: &str = "process.json";
+pub const ERROR_FILE: &str = "error";
+
+/// The arguments are the container's bundle and a scratch folder.
+pub fn main() -> anyhow::Result<i32> {
+    let mut arguments = std::env::args_os().skip(1).map(PathBuf::from);
+    let (bundle, scratch) = (arguments.next().context("no bundle")?, arguments.next().context("no scratch folder")?);
+    match start(&bundle, &scratch) {
+        Ok(pid) => launch::exit_code(nix::sys::wait::waitpid(pid, None)?).context("the process stopped"),
+        Err(error) => {
+            fs::write(scratch.join(ERROR_FILE), launch::describe(&error))?;
+            Ok(126)
+        }
+    }
+}
+
+fn start(bundle: &Path, scratch: &Path) -> anyhow::Result<Pid> {
+    nix::unistd::setsid()?;
+    nix::sys::prctl::set_child_subreaper(true)?;
+    launch::reset_signals()?;
+    // libcontainer leaves a socket in the state folder for each exec, so it gets a copy that is thrown away.
+    files::create_folder(&scratch.join(STATE_ID), 0o700)?;
+    for file in files::list(&bundle.join(STATE_ROOT).join(STATE_ID))?.iter().filter(|file| file.is_file()) {
+        fs::copy(file, scratch.join(STATE_ID).join(files::name_of(file)))?;
+    }
+    let console = Some(scratch.join(CONSOLE_SOCKET)).filter(|socket| socket.exists());
+    let builder = ContainerBuilder::new(STATE_ID.into(), SyscallType::default())
+        .with_root_path(scratch)?
+        .with_console_socket(console);
+    Ok(builder.as_tenant().with_detach(true).with_process(Some(scratch.join(PROCESS_FILE))).build()?)
+}

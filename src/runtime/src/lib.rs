@@ -1,0 +1,69 @@
+//! Runs containers. The kubelet sees only the [`Runtime`] trait, which knows nothing of Kubernetes' objects.
+
+mod builtin;
+pub mod cgroups;
+mod exec_helper;
+mod supervisor;
+mod types;
+
+use std::time::Duration;
+
+pub use builtin::Builtin;
+use coracle_host::session::{Session, Streams};
+use coracle_image::{Image, ImageName};
+pub use supervisor::log::rotated as rotated_log;
+use tokio::sync::watch;
+pub use types::*;
+
+/// A sandbox is what a pod's containers share. It is named by the pod's UID.
+#[async_trait::async_trait]
+pub trait Runtime: Send + Sync {
+    /// Such as `coracle://0.1.0`. The scheme also prefixes container ids.
+    fn version(&self) -> String;
+
+    async fn image(&self, name: &ImageName) -> anyhow::Result<Option<Image>>;
+
+    async fn pull(&self, name: &ImageName) -> anyhow::Result<()>;
+
+    /// Those that exist, stopped ones and those of an earlier run included.
+    fn sandboxes(&self) -> Vec<String>;
+
+    /// Follows a sandbox, which need not exist yet, until it is removed.
+    fn watch(&self, sandbox: &str) -> watch::Receiver<SandboxState>;
+
+    /// Starts a sandbox, or starts a stopped one anew. The records of its containers are kept.
+    async fn run_sandbox(&self, config: SandboxConfig) -> anyhow::Result<()>;
+
+    /// Kills what runs and frees the address.
+    async fn stop_sandbox(&self, sandbox: &str) -> anyhow::Result<()>;
+
+    async fn remove_sandbox(&self, sandbox: &str) -> anyhow::Result<()>;
+
+    /// A command that cannot be started is no error: it is a container that has exited.
+    async fn start_container(&self, sandbox: &str, config: ContainerConfig) -> anyhow::Result<()>;
+
+    /// Sends the stop signal, and kills the container if it outlasts `grace`. Returns once it has exited.
+    async fn stop_container(&self, sandbox: &str, container: &str, grace: Duration) -> anyhow::Result<()>;
+
+    /// Removes an exited container and its log.
+    async fn remove_container(&self, sandbox: &str, container: &str) -> anyhow::Result<()>;
+
+    async fn exec(
+        &self,
+        sandbox: &str,
+        container: &str,
+        command: Vec<String>,
+        streams: Streams,
+    ) -> anyhow::Result<Session>;
+
+    async fn attach(&self, sandbox: &str, container: &str) -> anyhow::Result<Session>;
+}
+
+/// The entry point of the helper that this binary was started as, if `program` names one.
+pub fn helper(program: &str) -> Option<fn() -> anyhow::Result<i32>> {
+    match program {
+        supervisor::NAME => Some(supervisor::main),
+        exec_helper::NAME => Some(exec_helper::main),
+        _ => None,
+    }
+}

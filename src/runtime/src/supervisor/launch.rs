@@ -1,0 +1,173 @@
+//! Starts a container through libcontainer, in a short-lived child of the supervisor.
+
+use std::fs::{self, File};
+use std::io::{IoSliceMut, Read, Write};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixListener;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow};
+use coracle_host::files;
+use libcontainer::container::builder::ContainerBuilder;
+use libcontainer::syscall::syscall::SyscallType;
+use nix::mount::{MsFlags, mount};
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
+use nix::unistd::{ForkResult, Pid, fork};
+
+use super::protocol::Start;
+
+/// Where libcontainer keeps a container's state, within the bundle. Every container has the same id there.
+pub const STATE_ROOT: &str = "libcontainer";
+pub const STATE_ID: &str = "container";
+pub const CONSOLE_SOCKET: &str = "console.sock";
+const LAUNCH_LIMIT_SECONDS: u32 = 120;
+
+/// The supervisor's ends of a container that runs. With a terminal, `stdin` and `stdout` are its master.
+pub struct Launched {
+    pub pid: Pid,
+    pub stdin: Option<File>,
+    pub stdout: File,
+    pub stderr: Option<File>,
+}
+
+pub fn launch(bundle: &Path, start: &Start) -> anyhow::Result<Launched> {
+    let pipe = || std::io::pipe().map(|(reader, writer)| (OwnedFd::from(reader), OwnedFd::from(writer)));
+    let ((stdin_theirs, stdin), (stdout, stdout_theirs), (stderr, stderr_theirs)) = (pipe()?, pipe()?, pipe()?);
+    let stdin_theirs = if start.stdin { stdin_theirs } else { File::open("/dev/null")?.into() };
+    let console = start.tty.then(|| listen_for_console(bundle)).transpose()?;
+    let (mut outcome, mut report) = std::io::pipe()?;
+
+    // SAFETY: the supervisor has one thread, so its child may do anything.
+    let ForkResult::Parent { child } = (unsafe { fork() })? else {
+        nix::unistd::alarm::set(LAUNCH_LIMIT_SECONDS);
+        let result = create(bundle, start, [stdin_theirs, stdout_theirs, stderr_theirs]);
+        writeln!(report, "{}", serde_json::json!(result.map(Pid::as_raw).map_err(|error| describe(&error)))).ok();
+        std::process::exit(0)
+    };
+    drop((report, stdin_theirs, stdout_theirs, stderr_theirs));
+    nix::sys::wait::waitpid(child, None)?;
+    // A half-made container may hold the pipe open, so do not wait for its end.
+    set_nonblocking(&outcome)?;
+    let mut text = Vec::new();
+    outcome.read_to_end(&mut text).ok();
+    let result: Result<i32, String> = serde_json::from_slice(&text).context("the launcher died or timed out")?;
+    let pid = Pid::from_raw(result.map_err(|why| anyhow!(why))?);
+
+    let launched = match console.map(|listener| receive_console(&listener)).transpose()? {
+        Some(master) => {
+            Launched { pid, stdin: start.stdin.then(|| master.try_clone()).transpose()?, stdout: master, stderr: None }
+        }
+        None => Launched {
+            pid,
+            stdin: start.stdin.then(|| stdin.into()),
+            stdout: stdout.into(),
+            stderr: Some(stderr.into()),
+        },
+    };
+    launched.stdin.iter().chain([&launched.stdout]).chain(&launched.stderr).try_for_each(set_nonblocking)?;
+    Ok(launched)
+}
+
+/// libcontainer's errors repeat their causes in their own text.
+pub fn describe(error: &anyhow::Error) -> String {
+    error.chain().map(ToString::to_string).fold(String::new(), |text, cause| match text.as_str() {
+        "" => cause,
+        _ if text.contains(&cause) => text,
+        _ => format!("{text}: {cause}"),
+    })
+}
+
+pub fn set_nonblocking(file: &impl AsRawFd) -> nix::Result<()> {
+    nix::fcntl::fcntl(file.as_raw_fd(), nix::fcntl::F_SETFL(nix::fcntl::OFlag::O_NONBLOCK)).map(drop)
+}
+
+/// A program must not inherit this one's blocked and ignored signals.
+pub fn reset_signals() -> nix::Result<()> {
+    for ignorable in [Signal::SIGPIPE, Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT] {
+        // SAFETY: no handler is installed.
+        unsafe { signal(ignorable, SigHandler::SigDfl) }?;
+    }
+    SigSet::empty().thread_set_mask()
+}
+
+fn create(bundle: &Path, start: &Start, [stdin, stdout, stderr]: [OwnedFd; 3]) -> anyhow::Result<Pid> {
+    reset_signals()?;
+    // Lowering the score takes a capability that a host may withhold.
+    fs::write("/proc/self/oom_score_adj", start.oom_score_adjust.to_string()).ok();
+    // Users other than root reopen these through /dev/stdout and the like.
+    for pipe in [&stdout, &stderr].into_iter().chain(start.stdin.then_some(&stdin)) {
+        nix::sys::stat::fchmod(pipe.as_raw_fd(), nix::sys::stat::Mode::from_bits_truncate(0o666))?;
+    }
+    mount_root(bundle, &start.layers)
+        .context("cannot mount the image with overlayfs; the data folder must be on ext4, xfs, btrfs or tmpfs")?;
+    files::create_folder(&bundle.join(STATE_ROOT), 0o700)?;
+    let builder =
+        ContainerBuilder::new(STATE_ID.into(), SyscallType::default()).with_root_path(bundle.join(STATE_ROOT))?;
+    let builder = builder.with_console_socket(start.tty.then(|| bundle.join(CONSOLE_SOCKET)));
+    let builder = builder.with_stdin(stdin).with_stdout(stdout).with_stderr(stderr);
+    let mut container = builder.as_init(bundle).with_systemd(false).with_detach(true).build()?;
+    container.start()?;
+    container.pid().context("libcontainer reported no process")
+}
+
+/// The mount is in a namespace that only the container keeps, so it goes when the container does.
+fn mount_root(bundle: &Path, layers: &[PathBuf]) -> anyhow::Result<()> {
+    let none = None::<&str>;
+    unshare(CloneFlags::CLONE_NEWNS)?;
+    mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_SLAVE, none)?;
+    // Short relative names keep the options within a page, and free of characters that they cannot hold.
+    std::env::set_current_dir(bundle)?;
+    nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
+    for folder in ["lower", "lower/empty", "upper", "work", "rootfs"] {
+        files::create_folder(Path::new(folder), 0o755)?;
+    }
+    let mut lower = Vec::new();
+    // overlayfs refuses a folder twice; only its highest place matters.
+    for (index, layer) in layers.iter().enumerate().rev().filter(|(index, layer)| !layers[index + 1..].contains(layer))
+    {
+        std::os::unix::fs::symlink(layer, format!("lower/{index}"))?;
+        lower.push(format!("lower/{index}"));
+    }
+    lower.push("lower/empty".into());
+    let options = format!("lowerdir={},upperdir=upper,workdir=work,index=off", lower.join(":"));
+    let overlay = |options: &str| mount(Some("overlay"), "rootfs", Some("overlay"), MsFlags::empty(), Some(options));
+    // Without `volatile` (Linux 5.10), every container's exit flushes the whole disk.
+    Ok(overlay(&format!("{options},volatile")).or_else(|_| overlay(&options))?)
+}
+
+pub fn listen_for_console(folder: &Path) -> std::io::Result<UnixListener> {
+    let (_open, path) = files::socket_path(folder, CONSOLE_SOCKET)?;
+    UnixListener::bind(path)
+}
+
+/// The master of the terminal that libcontainer made inside the container.
+pub fn receive_console(listener: &UnixListener) -> anyhow::Result<File> {
+    let (connection, _) = listener.accept()?;
+    let (mut name, mut space) = ([0; 64], nix::cmsg_space!([RawFd; 1]));
+    let mut buffers = [IoSliceMut::new(&mut name)];
+    let message = recvmsg::<()>(connection.as_raw_fd(), &mut buffers, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC)?;
+    match message.cmsgs()?.next() {
+        // SAFETY: the descriptor has just arrived, and nothing else owns it.
+        Some(ControlMessageOwned::ScmRights(received)) if received.len() == 1 => {
+            Ok(unsafe { File::from_raw_fd(received[0]) })
+        }
+        _ => Err(anyhow!("the container sent no terminal")),
+    }
+}
+
+pub fn resize(terminal: &impl AsRawFd, columns: u16, rows: u16) {
+    let size = libc::winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
+    // SAFETY: the request reads one `winsize`. On anything but a terminal it fails and does nothing.
+    unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCSWINSZ, &size) };
+}
+
+/// As a shell reports it. `None` while the process lives.
+pub fn exit_code(status: nix::sys::wait::WaitStatus) -> Option<i32> {
+    match status {
+        nix::sys::wait::WaitStatus::Exited(_, code) => Some(code),
+        nix::sys::wait::WaitStatus::Signaled(_, signal, _) => Some(128 + signal as i32),
+        _ => None,
+    }
+}

@@ -1,0 +1,237 @@
+//! The embedded backend: one thread commits the waiting writes to sled as a group.
+
+mod disk;
+
+use std::collections::{HashMap, HashSet};
+use std::mem::take;
+use std::path::Path;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use coracle_api::{Key, Object, Revision};
+use disk::{Batch, Counter, Disk};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+
+use crate::{Backend, Durability, Error, Mirror, Write};
+
+/// Revisions left free below a batch in flight, for writes that do not wait for the disk.
+const GAP: Revision = 256;
+/// Revisions are reserved on disk this many at a time, so that none is used twice after a crash.
+const BLOCK: Revision = 1 << 22;
+const MAX_WAITING_WRITES: usize = 1024;
+/// Leaves a slow disk the rest of the ten seconds that [`Durability::Soon`] allows.
+const SOON: Duration = Duration::from_secs(8);
+
+type Slot = (Arc<str>, Key);
+type Reply = oneshot::Sender<Result<Arc<Object>, Error>>;
+
+pub struct Embedded {
+    shared: Arc<Shared>,
+    room: Arc<Semaphore>,
+    writer: Mutex<Option<JoinHandle<Result<(), Error>>>>,
+    recovered_from_crash: bool,
+}
+
+struct Shared {
+    mirror: Arc<Mirror>,
+    state: Mutex<State>,
+    work: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    waiting: Vec<(Write, Reply, OwnedSemaphorePermit)>,
+    /// What the batch in flight leaves in each slot that it writes: a revision, or nothing.
+    in_flight: HashMap<Slot, Option<Revision>>,
+    last: Revision,
+    /// The highest revision that a write may take without waiting for the disk.
+    free_until: Revision,
+    reserved: Revision,
+    /// Slots whose content in the mirror is newer than on disk.
+    write_soon: HashSet<Slot>,
+    write_at_stop: HashSet<Slot>,
+    due: Option<Instant>,
+    closing: bool,
+}
+
+fn slot(write: &Write) -> Slot {
+    (write.collection.clone(), write.draft.meta().key.clone())
+}
+
+impl State {
+    fn defer(&mut self, slots: impl IntoIterator<Item = Slot>) {
+        self.write_soon.extend(slots);
+        self.due.get_or_insert_with(|| Instant::now() + SOON);
+    }
+}
+
+impl Embedded {
+    pub fn open(folder: &Path) -> Result<(Self, Arc<Mirror>), Error> {
+        let (mut disk, contents) = Disk::open(folder)?;
+        let (last, recovered_from_crash) = match contents.counter {
+            Counter::Stopped(revision) => (revision, false),
+            Counter::Reserved(revision) => (revision + 1, true),
+        };
+        let reserved = last + BLOCK;
+        let mut batch = Batch::default();
+        batch.set_counter(Counter::Reserved(reserved));
+        disk.write(batch)?;
+
+        let mirror = Arc::new(Mirror::new(last, contents.objects));
+        let state = Mutex::new(State { last, reserved, free_until: reserved, ..State::default() });
+        let shared = Arc::new(Shared { mirror: mirror.clone(), state, work: Condvar::new() });
+        let for_writer = shared.clone();
+        let writer = std::thread::Builder::new().name("store".into()).spawn(move || for_writer.run(disk))?;
+        let room = Arc::new(Semaphore::new(MAX_WAITING_WRITES));
+        Ok((Self { shared, room, writer: Mutex::new(Some(writer)), recovered_from_crash }, mirror))
+    }
+}
+
+impl Shared {
+    fn check(&self, state: &State, write: &Write) -> Result<(), Error> {
+        let slot = slot(write);
+        let stored = || self.mirror.get(&slot.0, &slot.1).map(|object| object.meta.revision);
+        let current = state.in_flight.get(&slot).copied().unwrap_or_else(stored);
+        if current == write.expected { Ok(()) } else { Err(Error::Conflict) }
+    }
+
+    fn commit_in_memory(&self, state: &mut State, write: Write) -> Result<Arc<Object>, Error> {
+        self.check(state, &write)?;
+        if write.durability == Durability::AtStop {
+            state.write_at_stop.insert(slot(&write));
+        } else {
+            state.defer([slot(&write)]);
+            self.work.notify_one();
+        }
+        state.last += 1;
+        let object = Arc::new(write.draft.stamp(state.last));
+        self.mirror.publish([(write.collection, object.clone(), write.delete)]);
+        Ok(object)
+    }
+
+    fn run(&self, mut disk: Disk) -> Result<(), Error> {
+        let mut state = self.state.lock();
+        while !(state.closing && state.waiting.is_empty()) {
+            match state.due {
+                _ if !state.waiting.is_empty() => self.commit_batch(&mut state, &mut disk),
+                Some(due) if due <= Instant::now() => self.commit_batch(&mut state, &mut disk),
+                Some(due) => _ = self.work.wait_until(&mut state, due),
+                None => self.work.wait(&mut state),
+            }
+        }
+        let mut batch = self.batch_of(state.write_soon.iter().chain(&state.write_at_stop));
+        batch.set_counter(Counter::Stopped(state.last));
+        disk.write(batch)
+    }
+
+    fn batch_of<'a>(&self, slots: impl IntoIterator<Item = &'a Slot>) -> Batch {
+        let mut batch = Batch::default();
+        for (collection, key) in slots {
+            batch.set(collection, key, self.mirror.get(collection, key).as_deref());
+        }
+        batch
+    }
+
+    fn commit_batch(&self, state: &mut MutexGuard<State>, disk: &mut Disk) {
+        let gap_end = state.last + GAP;
+        let (mut accepted, mut refused, mut top) = (Vec::new(), Vec::new(), gap_end);
+        for (write, reply, _permit) in take(&mut state.waiting) {
+            if self.check(state, &write).is_ok() {
+                top += 1;
+                state.in_flight.insert(slot(&write), (!write.delete).then_some(top));
+                accepted.push((write, top, reply));
+            } else {
+                refused.push(reply);
+            }
+        }
+        if !accepted.is_empty() {
+            state.free_until = gap_end.min(state.reserved);
+        }
+        let deferred = take(&mut state.write_soon);
+        state.due = None;
+        let reserve = (top + BLOCK / 2 > state.reserved).then_some(top + BLOCK);
+
+        let (stamped, written) = MutexGuard::unlocked(state, || {
+            let mut batch = self.batch_of(&deferred);
+            let stamp = |(write, revision, reply): (Write, Revision, Reply)| {
+                let object = Arc::new(write.draft.stamp(revision));
+                batch.set(&write.collection, &object.meta.key, (!write.delete).then_some(&object));
+                ((write.collection, object, write.delete), reply)
+            };
+            let stamped: Vec<_> = accepted.into_iter().map(stamp).collect();
+            if let Some(reserved) = reserve {
+                batch.set_counter(Counter::Reserved(reserved));
+            }
+            let is_empty = stamped.is_empty() && deferred.is_empty() && reserve.is_none();
+            (stamped, if is_empty { Ok(()) } else { disk.write(batch) })
+        });
+
+        let slots = take(&mut state.in_flight).into_keys();
+        match &written {
+            Ok(()) => {
+                state.reserved = reserve.unwrap_or(state.reserved);
+                slots.for_each(|slot| _ = state.write_at_stop.remove(&slot));
+                self.mirror.publish(stamped.iter().map(|(write, _)| write.clone()));
+            }
+            Err(error) => {
+                tracing::error!("{error}");
+                // The batch may reach the disk after all, so write back what the mirror holds.
+                state.defer(slots.chain(deferred));
+            }
+        }
+        if !stamped.is_empty() {
+            state.last = top;
+        }
+        state.free_until = state.reserved;
+        for ((_, object, _), reply) in stamped {
+            reply.send(written.clone().map(|()| object)).ok();
+        }
+        // Losers hear of it only now, so that their next read sees the winner.
+        for reply in refused {
+            reply.send(Err(Error::Conflict)).ok();
+        }
+    }
+}
+
+#[async_trait::async_trait]
+impl Backend for Embedded {
+    async fn commit(&self, write: Write) -> Result<Arc<Object>, Error> {
+        if write.durability != Durability::Now {
+            let mut state = self.shared.state.lock();
+            if !state.closing && state.last < state.free_until && !state.in_flight.contains_key(&slot(&write)) {
+                return self.shared.commit_in_memory(&mut state, write);
+            }
+        }
+        let permit = self.room.clone().acquire_owned().await.map_err(|_| Error::Closed)?;
+        let (reply, answer) = oneshot::channel();
+        {
+            let mut state = self.shared.state.lock();
+            if state.closing {
+                return Err(Error::Closed);
+            }
+            state.waiting.push((write, reply, permit));
+        }
+        self.shared.work.notify_one();
+        answer.await.map_err(|_| Error::Closed)?
+    }
+
+    async fn catch_up(&self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn recovered_from_crash(&self) -> bool {
+        self.recovered_from_crash
+    }
+
+    async fn close(&self) -> Result<(), Error> {
+        self.shared.state.lock().closing = true;
+        self.shared.work.notify_one();
+        let Some(writer) = self.writer.lock().take() else { return Ok(()) };
+        match tokio::task::spawn_blocking(|| writer.join()).await {
+            Ok(Ok(result)) => result,
+            _ => Err(Error::Storage("the store's writer panicked".into())),
+        }
+    }
+}

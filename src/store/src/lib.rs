@@ -1,0 +1,85 @@
+//! Objects by collection and key, with one revision counter and a bounded history.
+//!
+//! Reads and watches are served from the [`Mirror`] in memory. A [`Backend`] orders and keeps the writes.
+
+mod embedded;
+mod mirror;
+#[cfg(test)]
+mod tests;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use coracle_api::{Draft, Object, Revision};
+pub use mirror::{HISTORY_AGE, Mirror, Page, Range, Watcher};
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Error {
+    #[error("the object changed since it was read")]
+    Conflict,
+    #[error("too old resource version: {asked} ({oldest})")]
+    Expired { asked: Revision, oldest: Revision },
+    #[error("Too large resource version: {asked}, current: {current}")]
+    Future { asked: Revision, current: Revision },
+    #[error("the store is shutting down")]
+    Closed,
+    #[error("{0}")]
+    Storage(String),
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::Storage(error.to_string())
+    }
+}
+
+/// When a write must be on stable storage. A backend may keep it sooner.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Durability {
+    /// Before it is acknowledged.
+    Now,
+    /// Within ten seconds.
+    Soon,
+    /// At a clean stop.
+    AtStop,
+}
+
+/// A compare-and-swap of one object.
+pub struct Write {
+    pub collection: Arc<str>,
+    /// The revision that the object must have; `None` if it must not exist.
+    pub expected: Option<Revision>,
+    /// For a deletion, the content that watchers see last.
+    pub draft: Draft,
+    pub delete: bool,
+    pub durability: Durability,
+}
+
+/// Orders writes, keeps them, and publishes them to the [`Mirror`] in the order of their revisions.
+#[async_trait::async_trait]
+pub trait Backend: Send + Sync {
+    /// The write is in the mirror when this returns.
+    async fn commit(&self, write: Write) -> Result<Arc<Object>, Error>;
+
+    /// Returns once the mirror holds every write that any server has acknowledged.
+    async fn catch_up(&self) -> Result<(), Error>;
+
+    /// Whether writes of a lesser [`Durability`] may have been lost when the last run ended.
+    fn recovered_from_crash(&self) -> bool;
+
+    /// Keeps what is still only in memory, and refuses later writes.
+    async fn close(&self) -> Result<(), Error>;
+}
+
+pub struct Store {
+    pub mirror: Arc<Mirror>,
+    pub backend: Box<dyn Backend>,
+}
+
+impl Store {
+    /// Opens or creates the embedded store in `folder`.
+    pub fn embedded(folder: &Path) -> Result<Self, Error> {
+        let (backend, mirror) = embedded::Embedded::open(folder)?;
+        Ok(Self { mirror, backend: Box::new(backend) })
+    }
+}

@@ -1,0 +1,220 @@
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::ops::Bound;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use coracle_api::{Change, Filter, Key, Object, Revision};
+use parking_lot::RwLock;
+use tokio::sync::watch;
+
+use crate::Error;
+
+/// A collection's history is cut by whichever of these limits it meets first.
+pub const HISTORY_AGE: Duration = Duration::from_secs(300);
+pub(crate) const HISTORY_LENGTH: usize = 10_000;
+const HISTORY_BYTES: usize = 16 << 20;
+
+/// Every object, and the recent changes of each collection.
+pub struct Mirror(RwLock<State>);
+
+struct State {
+    revision: Revision,
+    /// Nothing is known of the time before this.
+    first_revision: Revision,
+    collections: HashMap<Arc<str>, Collection>,
+    last_sweep: Instant,
+}
+
+struct Collection {
+    objects: BTreeMap<Key, Arc<Object>>,
+    history: VecDeque<(Instant, Change)>,
+    history_bytes: usize,
+    /// The history has every change after this revision.
+    floor: Revision,
+    /// The revision of the last change.
+    changed: watch::Sender<Revision>,
+}
+
+/// The part of a collection that a list asks for.
+#[derive(Default)]
+pub struct Range {
+    /// The present, if absent.
+    pub revision: Option<Revision>,
+    pub after: Option<Key>,
+    pub limit: Option<usize>,
+}
+
+pub struct Page {
+    pub objects: Vec<Arc<Object>>,
+    pub revision: Revision,
+    /// How many objects of the namespace follow, whether they match the selectors or not.
+    pub remaining: usize,
+}
+
+impl State {
+    fn collection(&mut self, name: &Arc<str>) -> &mut Collection {
+        self.collections.entry(name.clone()).or_insert_with(|| Collection {
+            objects: BTreeMap::new(),
+            history: VecDeque::new(),
+            history_bytes: 0,
+            floor: self.first_revision,
+            changed: watch::Sender::new(0),
+        })
+    }
+
+    fn check_known(&self, collection: &str, asked: Revision) -> Result<(), Error> {
+        match self.collections.get(collection).map_or(self.first_revision, |collection| collection.floor) {
+            oldest if asked < oldest => Err(Error::Expired { asked, oldest }),
+            _ if asked > self.revision => Err(Error::Future { asked, current: self.revision }),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Collection {
+    fn since(&self, revision: Revision) -> impl DoubleEndedIterator<Item = &Change> {
+        let first = self.history.partition_point(|(_, change)| change.revision() <= revision);
+        self.history.range(first..).map(|(_, change)| change)
+    }
+
+    fn trim(&mut self, now: Instant) {
+        while let Some((at, change)) = self.history.front()
+            && (self.history.len() > HISTORY_LENGTH || self.history_bytes > HISTORY_BYTES || now - *at > HISTORY_AGE)
+        {
+            self.floor = change.revision();
+            self.history_bytes -= change.object.json().len();
+            self.history.pop_front();
+        }
+    }
+}
+
+impl Mirror {
+    pub(crate) fn new(revision: Revision, objects: Vec<(Arc<str>, Arc<Object>)>) -> Self {
+        let mut state =
+            State { revision, first_revision: revision, collections: HashMap::new(), last_sweep: Instant::now() };
+        for (collection, object) in objects {
+            state.collection(&collection).objects.insert(object.meta.key.clone(), object);
+        }
+        Self(RwLock::new(state))
+    }
+
+    /// Applies writes, as (collection, object, deleted), all at once and in the order of their revisions.
+    pub(crate) fn publish(&self, writes: impl IntoIterator<Item = (Arc<str>, Arc<Object>, bool)>) {
+        let (mut state, now) = (self.0.write(), Instant::now());
+        for (name, object, deleted) in writes {
+            state.revision = object.meta.revision;
+            let collection = state.collection(&name);
+            let key = object.meta.key.clone();
+            let before =
+                if deleted { collection.objects.remove(&key) } else { collection.objects.insert(key, object.clone()) };
+            collection.changed.send_replace(object.meta.revision);
+            collection.history_bytes += object.json().len();
+            collection.history.push_back((now, Change { before, object, deleted }));
+            collection.trim(now);
+        }
+        // Quiet collections age too; any write will do as their clock.
+        if now - state.last_sweep > HISTORY_AGE / 10 {
+            state.last_sweep = now;
+            state.collections.values_mut().for_each(|collection| collection.trim(now));
+        }
+    }
+
+    pub fn revision(&self) -> Revision {
+        self.0.read().revision
+    }
+
+    /// The revision of the collection's last change in this run, or 0.
+    pub fn last_change(&self, collection: &str) -> Revision {
+        self.0.read().collections.get(collection).map_or(0, |collection| *collection.changed.borrow())
+    }
+
+    pub fn get(&self, collection: &str, key: &Key) -> Option<Arc<Object>> {
+        self.0.read().collections.get(collection)?.objects.get(key).cloned()
+    }
+
+    /// Every present object in `namespace`, or in all if that is empty.
+    pub fn all(&self, collection: &str, namespace: &str) -> Vec<Arc<Object>> {
+        self.list(collection, &Filter::namespace(namespace), &Range::default()).map_or(Vec::new(), |page| page.objects)
+    }
+
+    /// Lists in the order of the keys.
+    pub fn list(&self, name: &str, filter: &Filter, range: &Range) -> Result<Page, Error> {
+        let state = self.0.read();
+        let revision = range.revision.unwrap_or(state.revision);
+        state.check_known(name, revision)?;
+        let Some(collection) = state.collections.get(name) else {
+            return Ok(Page { objects: Vec::new(), revision, remaining: 0 });
+        };
+        let first = Key::new(&filter.namespace, "");
+        let start =
+            range.after.as_ref().filter(|after| **after >= first).map_or(Bound::Included(&first), Bound::Excluded);
+        let in_namespace = |key: &Key| filter.namespace.is_empty() || *key.namespace == *filter.namespace;
+
+        // Walking the history backwards leaves, for each key that has changed since, what it held then.
+        let mut undone = BTreeMap::new();
+        undone.extend(collection.since(revision).rev().map(|change| (&change.object.meta.key, &change.before)));
+        let present =
+            collection.objects.range::<Key, _>((start, Bound::Unbounded)).take_while(|(key, _)| in_namespace(key));
+        let past = undone.range::<&Key, _>((start, Bound::Unbounded)).take_while(|(key, _)| in_namespace(key));
+        let mut candidates: Vec<_> = present
+            .filter(|(key, _)| !undone.contains_key(key))
+            .map(|(_, object)| object.clone())
+            .chain(past.filter_map(|(_, before)| (*before).clone()))
+            .collect();
+        if !undone.is_empty() {
+            candidates.sort_by(|one, other| one.meta.key.cmp(&other.meta.key));
+        }
+        // Field selectors may parse objects, which writers should not wait for.
+        drop(undone);
+        drop(state);
+        let mut candidates = candidates.into_iter();
+        let matching = candidates.by_ref().filter(|object| filter.matches(object));
+        let objects = matching.take(range.limit.unwrap_or(usize::MAX)).collect();
+        Ok(Page { objects, revision, remaining: candidates.len() })
+    }
+
+    /// Follows the changes after revision `after`.
+    pub fn watch(self: &Arc<Self>, collection: &Arc<str>, after: Revision) -> Watcher {
+        let changed = self.0.write().collection(collection).changed.subscribe();
+        Watcher { mirror: self.clone(), collection: collection.clone(), seen: after, changed }
+    }
+}
+
+/// A position in a collection's history. It holds nothing back: one that falls behind the history expires.
+pub struct Watcher {
+    mirror: Arc<Mirror>,
+    collection: Arc<str>,
+    seen: Revision,
+    changed: watch::Receiver<Revision>,
+}
+
+impl Watcher {
+    /// Waits for changes and returns all that there are. Safe to cancel.
+    pub async fn next(&mut self) -> Result<Vec<Change>, Error> {
+        loop {
+            self.changed.mark_unchanged();
+            let changes = self.poll()?;
+            if !changes.is_empty() {
+                return Ok(changes);
+            }
+            self.changed.changed().await.map_err(|_| Error::Closed)?;
+        }
+    }
+
+    /// The changes so far, without waiting.
+    pub fn poll(&mut self) -> Result<Vec<Change>, Error> {
+        let state = self.mirror.0.read();
+        if let Err(expired @ Error::Expired { .. }) = state.check_known(&self.collection, self.seen) {
+            return Err(expired);
+        }
+        let collection = state.collections.get(&self.collection);
+        let changes = collection.into_iter().flat_map(|collection| collection.since(self.seen)).cloned().collect();
+        self.seen = self.seen.max(state.revision);
+        Ok(changes)
+    }
+
+    /// Every change up to this revision has been returned.
+    pub fn bookmark(&self) -> Revision {
+        self.seen
+    }
+}

@@ -32,7 +32,7 @@ pub struct Import {
     #[arg(value_name = "IMAGE.tar")]
     archive: PathBuf,
     /// Store the archive's one image under this name
-    #[arg(long)]
+    #[arg(id = "image-name", long = "name", value_name = "IMAGE")]
     name: Option<ImageName>,
 }
 

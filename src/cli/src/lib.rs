@@ -89,3 +89,8 @@ fn print(text: impl AsRef<[u8]>) -> anyhow::Result<()> {
         _ => Ok(()),
     }
 }
+
+#[test]
+fn the_command_line_is_consistent() {
+    <Arguments as clap::CommandFactory>::command().debug_assert();
+}

@@ -39,4 +39,11 @@ impl Session {
         let ((input, for_process), (from_process, output)) = (mpsc::channel(8), mpsc::channel(8));
         (Self { input, output }, for_process, from_process)
     }
+
+    /// A session whose process never ran.
+    pub fn failed(why: String) -> Self {
+        let (session, _, output) = Self::new();
+        output.try_send(Output::End(Err(why))).ok();
+        session
+    }
 }

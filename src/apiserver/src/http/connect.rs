@@ -9,7 +9,7 @@ use axum::response::Response;
 use coracle_api::json::Json;
 use coracle_api::{Status, time};
 use coracle_client::{LogOptions, NodeApi};
-use coracle_host::session::Streams;
+use coracle_host::session::{Session, Streams};
 use coracle_streams::Channels;
 use futures::StreamExt;
 use serde_json::{Value, json};
@@ -67,10 +67,11 @@ pub(super) async fn serve(mut exchange: Exchange, kind: &Kind) -> Result<Respons
     };
     let channels = Channels::negotiate(upgrade.map_err(refusal)?)?;
     let session = match subresource {
-        "exec" => node.exec(uid, container, command, streams).await?,
-        _ => node.attach(uid, container, streams).await?,
+        "exec" => node.exec(uid, container, command, streams).await,
+        _ => node.attach(uid, container, streams).await,
     };
-    Ok(channels.serve(session, streams))
+    // kubectl takes a refused upgrade for an old server and hides the cause, so the failure goes through the stream.
+    Ok(channels.serve(session.unwrap_or_else(|refusal| Session::failed(refusal.message)), streams))
 }
 
 fn container<'a>(pod: &'a Value, asked: &str) -> Result<&'a str, Status> {

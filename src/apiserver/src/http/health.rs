@@ -1,10 +1,19 @@
 use axum::response::Response;
 
-use super::render;
+use coracle_api::Status;
+
+use super::{Exchange, render};
 use crate::Api;
 
+pub(super) fn serve(exchange: &Exchange, segments: &[&str]) -> Result<Response, Status> {
+    match *segments {
+        [check @ ("healthz" | "livez" | "readyz")] => Ok(report(&exchange.api, check, exchange.query.has("verbose"))),
+        _ => Err(Status::no_such_path()),
+    }
+}
+
 /// A failing component restarts by itself, so it counts against readiness alone.
-pub fn report(api: &Api, check: &str, verbose: bool) -> Response {
+fn report(api: &Api, check: &str, verbose: bool) -> Response {
     let mut checks = vec![("ping".to_owned(), true)];
     if check != "livez" {
         checks.extend(api.tasks.health().into_iter().map(|(name, problem)| (name, problem.is_none())));

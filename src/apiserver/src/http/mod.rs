@@ -1,6 +1,7 @@
 //! The HTTPS front. It turns requests into calls of the pipeline, and has no code for any one kind.
 
 mod connect;
+mod documents;
 mod health;
 mod listener;
 mod negotiate;
@@ -20,9 +21,8 @@ use coracle_api::{Status, User};
 pub use listener::serve;
 use query::Query;
 use route::Route;
-use serde_json::Value;
 
-use crate::{Api, access, discovery, openapi};
+use crate::{Api, access};
 
 /// A request whose sender is known and allowed.
 struct Exchange {
@@ -57,7 +57,7 @@ async fn answer(api: Arc<Api>, request: axum::extract::Request) -> Result<Respon
 }
 
 async fn dispatch(exchange: Exchange, body: Body) -> Result<Response, Status> {
-    let (api, attributes) = (&exchange.api, &exchange.route.attributes);
+    let attributes = &exchange.route.attributes;
     if !attributes.resource.is_empty() {
         return objects::serve(exchange, body).await;
     }
@@ -65,19 +65,8 @@ async fn dispatch(exchange: Exchange, body: Body) -> Result<Response, Status> {
         return Err(Status::method_not_allowed());
     }
     let segments: Vec<_> = attributes.path.trim_matches('/').split('/').collect();
-    let document: Value = match segments[..] {
-        [check @ ("healthz" | "livez" | "readyz")] => {
-            return Ok(health::report(api, check, exchange.query.has("verbose")));
-        }
-        ["version"] => discovery::version(),
-        ["api"] => discovery::core_versions(api),
-        ["api", version] => discovery::resource_list(api, version)?,
-        ["apis"] => discovery::groups(api),
-        ["apis", group] => discovery::group(api, group)?,
-        ["apis", group, version] => discovery::resource_list(api, &format!("{group}/{version}"))?,
-        ["openapi", "v3"] => openapi::index(api),
-        ["openapi", "v3", ref root @ ..] => openapi::document(api, &root.join("/"))?,
-        _ => return Err(Status::no_such_path()),
-    };
-    Ok(render::json(200, &document))
+    match segments[..] {
+        ["healthz" | "livez" | "readyz" | "metrics", ..] => health::serve(&exchange, &segments),
+        _ => documents::serve(&exchange, &segments),
+    }
 }

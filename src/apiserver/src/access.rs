@@ -30,3 +30,15 @@ pub fn authorize(user: Option<&User>, attributes: &Attributes) -> Result<(), Sta
         }
     }
 }
+
+impl crate::Api {
+    /// For admission plugins that check a further permission.
+    pub(crate) fn allows(&self, user: &User, attributes: &Attributes) -> bool {
+        authorize(Some(user), attributes).is_ok()
+    }
+}
+
+/// The admission plugins that belong to access control.
+pub fn plugins() -> Vec<Box<dyn crate::admission::Plugin>> {
+    Vec::new()
+}

@@ -54,7 +54,7 @@ impl Api {
     ) -> Result<Arc<Self>, Status> {
         let api = Arc::new(Self {
             registry: registry::Registry::builtin(),
-            admission: admission::plugins(),
+            admission: admission::plugins().into_iter().chain(access::plugins()).collect(),
             node_ports: services::NodePorts::default(),
             nodes: RwLock::default(),
             tasks: tasks.clone(),

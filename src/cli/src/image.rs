@@ -27,6 +27,7 @@ enum Command {
 }
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Import {
     /// The archive, or - for standard input
     #[arg(value_name = "IMAGE.tar")]

@@ -5,6 +5,7 @@ pub mod columns;
 mod core;
 mod defaults;
 mod discovery;
+mod events;
 mod field;
 mod hooks;
 pub mod metadata;
@@ -23,7 +24,7 @@ struct Group {
     defaults: &'static [(&'static str, defaults::Defaulter)],
 }
 
-const GROUPS: &[Group] = &[apps::GROUP, core::GROUP, discovery::GROUP];
+const GROUPS: &[Group] = &[apps::GROUP, core::GROUP, discovery::GROUP, events::GROUP];
 
 pub fn hooks(resource: &Resource) -> &'static Hooks {
     let id = format!("{}/{}", resource.version, resource.plural);

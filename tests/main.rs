@@ -1,0 +1,10 @@
+//! Drives the real binary with real clients. Every cluster is an offline dev cluster. `scripts/test` runs these.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod support;
+
+mod access;
+mod admission;
+mod description;
+mod kinds;

@@ -1,0 +1,119 @@
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{CORACLE, Outcome, PATIENCE, Request, images, run};
+
+/// An offline dev cluster, which is removed when this is dropped.
+pub struct Cluster {
+    home: TempDir,
+}
+
+impl Cluster {
+    pub const NAME: &str = "test";
+    pub const NODE_ADDRESS: &str = "192.0.2.10";
+
+    /// `flags` are for `coracle dev up`; those after `--` go to the server.
+    pub fn up(flags: &[&str]) -> Self {
+        let cluster = Self::unstarted();
+        cluster.dev(&[&["up", Self::NAME, "--offline"], flags].concat()).ok();
+        cluster
+    }
+
+    pub fn unstarted() -> Self {
+        Self { home: TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap() }
+    }
+
+    pub fn api_only() -> Self {
+        Self::up(&["--api-only"])
+    }
+
+    /// A whole cluster that has the image [`images::BUSYBOX`].
+    pub fn with_busybox() -> Self {
+        let cluster = Self::up(&[]);
+        cluster.import(&images::docker_archive(images::BUSYBOX, &[images::busybox_layer()])).ok();
+        cluster
+    }
+
+    /// A place for the test's own files.
+    pub fn scratch(&self, name: &str) -> PathBuf {
+        self.home.path().join(format!("scratch.{name}"))
+    }
+
+    pub fn folder(&self) -> PathBuf {
+        self.home.path().join(Self::NAME)
+    }
+
+    pub fn dev_command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(CORACLE);
+        command
+            .env("CORACLE_DEV_HOME", self.home.path())
+            .env("KUBECACHEDIR", self.scratch("cache"))
+            .arg("dev")
+            .args(arguments);
+        command
+    }
+
+    pub fn dev(&self, arguments: &[&str]) -> Outcome {
+        run(&mut self.dev_command(arguments), b"")
+    }
+
+    pub fn import(&self, archive: &[u8]) -> Outcome {
+        std::fs::write(self.scratch("image.tar"), archive).unwrap();
+        run(self.dev_command(&["import", Self::NAME]).arg(self.scratch("image.tar")), b"")
+    }
+
+    /// A command on the cluster's network.
+    pub fn command(&self, program: impl AsRef<Path>) -> Command {
+        let mut command = self.dev_command(&["exec", Self::NAME, "--"]);
+        command.arg(program.as_ref());
+        command
+    }
+
+    /// Runs `words` on the cluster's network, for a limited time.
+    pub fn exec(&self, words: &[&str], input: &[u8]) -> Outcome {
+        run(self.command("timeout").arg(PATIENCE.as_secs().to_string()).args(words), input)
+    }
+
+    /// `arguments` are split at spaces.
+    pub fn try_kubectl(&self, arguments: &str, input: &str) -> Outcome {
+        self.exec(&["kubectl"].into_iter().chain(arguments.split_whitespace()).collect::<Vec<_>>(), input.as_bytes())
+    }
+
+    #[track_caller]
+    pub fn kubectl(&self, arguments: &str) -> String {
+        self.try_kubectl(arguments, "").ok()
+    }
+
+    #[track_caller]
+    pub fn apply(&self, manifest: &str) {
+        self.try_kubectl("apply -f -", manifest).ok();
+    }
+
+    /// `kubectl get`, as JSON.
+    #[track_caller]
+    pub fn get(&self, what: &str) -> Value {
+        serde_json::from_str(&self.kubectl(&format!("get {what} -o json"))).unwrap()
+    }
+
+    /// Runs a shell script in a pod.
+    pub fn shell(&self, pod: &str, script: &str) -> Outcome {
+        self.exec(&["kubectl", "exec", pod, "--", "sh", "-c", script], b"")
+    }
+
+    /// A raw request, as the admin unless it says otherwise.
+    pub fn request(&self, method: &str, path: &str) -> Request<'_> {
+        Request::new(self, method, path)
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("The daemon's log:\n{}", self.dev(&["logs", Self::NAME]).stdout);
+        }
+        self.dev(&["down", Self::NAME]);
+    }
+}

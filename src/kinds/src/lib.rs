@@ -1,6 +1,8 @@
 //! What sets each built-in kind apart: defaults, validation, update rules and columns. All of it is pure.
 
 mod apps;
+#[cfg(test)]
+mod cases;
 pub mod columns;
 mod core;
 mod defaults;

@@ -1,8 +1,10 @@
+pub(crate) mod claim;
 mod event;
 mod namespace;
 mod node;
 pub(crate) mod pod;
 mod service;
+pub(crate) mod volume;
 
 use crate::Group;
 

@@ -6,7 +6,7 @@ use coracle_api::json::Json;
 use coracle_api::time;
 use serde_json::{Value, json};
 
-use crate::{Hooks, Part};
+use crate::{Field, Hooks, Part, metadata};
 
 pub const HOOKS: Hooks = Hooks {
     generation: &["spec"],
@@ -64,4 +64,24 @@ fn quality_of_service(spec: &Value) -> &'static str {
     } else {
         "Burstable"
     }
+}
+
+/// A PodTemplateSpec.
+pub(crate) fn validate_template(template: &Field) {
+    metadata::labels(&template.at("metadata.labels").reported_as(template.path_to("labels")));
+    template.at("spec.containers").need();
+}
+
+/// A NodeSelector.
+pub(crate) fn node_selector(selector: &Field) {
+    selector.at("nodeSelectorTerms").need();
+}
+
+pub(crate) fn tolerations(list: &Field) {
+    list.each().for_each(|toleration| toleration.at("key").check_optional(coracle_api::names::qualified_name));
+}
+
+/// A map of resource names to amounts, by the rules of a container's limits.
+pub(crate) fn resource_list(list: &Field) {
+    list.each_entry().for_each(|(name, amount)| metadata::check_text(&amount, name, coracle_api::names::qualified_name));
 }

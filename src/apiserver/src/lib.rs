@@ -16,7 +16,10 @@ use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+pub use access::Settings;
+pub use access::authentication::{OidcSettings, TokenFile};
 use coracle_api::{Status, User};
+use coracle_client::driver::Controller;
 use coracle_client::{Client, NodeApi};
 use coracle_host::tasks::Tasks;
 use coracle_pki::Authorities;
@@ -31,11 +34,13 @@ pub struct Config {
     /// Where pods reach this server.
     pub advertise_address: IpAddr,
     pub port: u16,
+    pub access: Settings,
 }
 
 pub struct Api {
     config: Config,
     store: Store,
+    access: access::Access,
     authorities: Arc<Authorities>,
     registry: registry::Registry,
     admission: Vec<Box<dyn admission::Plugin>>,
@@ -57,6 +62,7 @@ impl Api {
             admission: admission::plugins().into_iter().chain(access::plugins()).collect(),
             node_ports: services::NodePorts::default(),
             nodes: RwLock::default(),
+            access: access::Access::default(),
             tasks: tasks.clone(),
             config,
             store,
@@ -68,7 +74,12 @@ impl Api {
 
     /// A client for a component of this process. It passes admission as `user`, and needs no authorisation.
     pub fn client(self: &Arc<Self>, user: User, field_manager: &str) -> Arc<dyn Client> {
-        Arc::new(local::LocalClient::new(self.clone(), user, field_manager))
+        Arc::new(local::LocalClient::new(self.clone(), User { in_process: true, ..user }, field_manager))
+    }
+
+    /// The controllers that need this server's keys.
+    pub fn controllers(&self) -> Vec<Arc<dyn Controller>> {
+        vec![Arc::new(access::authentication::legacy_token::TokenSecrets(self.authorities.clone()))]
     }
 
     /// Sends requests for the logs and streams of that node's pods to `node`.

@@ -1,15 +1,17 @@
 //! The cluster's authorities, and the certificates and kubeconfigs that they issue.
 
 mod authority;
+pub mod jwt;
 mod kubeconfig;
 mod tls;
+mod version_one;
 
 use std::path::Path;
 
 pub use authority::{Authority, Credential};
 use coracle_host::files;
 pub use kubeconfig::kubeconfig;
-pub use tls::{ClientVerifier, server_config};
+pub use tls::{ClientVerifier, install_tls_provider, server_config};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -19,6 +21,8 @@ pub enum Error {
     Issue(#[from] rcgen::Error),
     #[error("cannot set up TLS: {0}")]
     Tls(String),
+    #[error("cannot sign a token: the kernel gives no random numbers")]
+    NoRandomness,
     #[error("{path} is unusable: {why}. Restore it from a backup; a new one would lock out every client")]
     Damaged { path: String, why: String },
 }
@@ -38,22 +42,30 @@ pub struct Authorities {
     /// Signs the certificate with which the API server speaks for users to extension servers.
     pub front_proxy: Authority,
     /// Signs service account tokens.
-    pub service_account_key: rcgen::KeyPair,
+    pub service_account_key: jwt::SigningKey,
 }
 
 impl Authorities {
     /// Makes whatever `folder` lacks.
     pub fn load_or_create(folder: &Path) -> Result<Self, Error> {
         files::create_folder(folder, 0o700)?;
+        let token_key = folder.join("service.key");
         let authorities = Self {
             server: Authority::load_or_create(folder, "server-ca")?,
             client: Authority::load_or_create(folder, "client-ca")?,
             front_proxy: Authority::load_or_create(folder, "request-header-ca")?,
-            service_account_key: authority::load_or_create_key(&folder.join("service.key"))?,
+            service_account_key: jwt::SigningKey::new(&authority::load_or_create_key(&token_key)?)
+                .map_err(|why| Error::damaged(&token_key, why))?,
         };
         folder.parent().map_or(Ok(()), files::sync)?;
         Ok(authorities)
     }
+}
+
+pub fn sha256(bytes: &[u8]) -> [u8; 32] {
+    let mut digest = [0; 32];
+    digest.copy_from_slice(ring::digest::digest(&ring::digest::SHA256, bytes).as_ref());
+    digest
 }
 
 #[cfg(test)]
@@ -67,7 +79,8 @@ mod tests {
         let verifier = ClientVerifier::new(&Authorities::load_or_create(folder.path()).unwrap().client).unwrap();
         let identify =
             |authority: &Authority| verifier.identify(&authority.issue_client("ada", "ops").unwrap().chain());
-        assert_eq!(identify(&issued.client).unwrap().0, coracle_api::User::new("ada", &["ops"]));
+        let (user, _) = identify(&issued.client).unwrap();
+        assert_eq!((user.name.as_str(), user.groups.join(" ").as_str()), ("ada", "ops system:authenticated"));
         assert!(identify(&issued.server).is_none() && identify(&issued.front_proxy).is_none());
     }
 

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use coracle_api::User;
 use coracle_api::time::Timestamp;
 use rustls::client::danger::HandshakeSignatureValid;
-use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{
+    CryptoProvider, verify_tls12_signature, verify_tls13_signature, verify_tls13_signature_with_raw_key,
+};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
 use rustls::server::WebPkiClientVerifier;
@@ -15,7 +17,7 @@ use rustls::{DigitallySignedStruct, DistinguishedName, RootCertStore, ServerConf
 use x509_parser::prelude::{FromDer, X509Certificate};
 
 use crate::authority::certificates;
-use crate::{Authority, Credential, Error};
+use crate::{Authority, Credential, Error, version_one};
 
 #[allow(deprecated, reason = "ring has no post-quantum exchange, but builds six times faster than aws-lc")]
 fn provider() -> Arc<CryptoProvider> {
@@ -37,23 +39,46 @@ pub fn server_config(own: &Credential) -> Result<Arc<ServerConfig>, Error> {
     Ok(Arc::new(config))
 }
 
-pub struct ClientVerifier(Arc<dyn ClientCertVerifier>);
+/// For HTTPS clients, which take rustls' default for the process.
+pub fn install_tls_provider() {
+    Arc::unwrap_or_clone(provider()).install_default().ok();
+}
+
+/// The attribute of a subject that holds the user's UID.
+const UID_ATTRIBUTE: &str = "1.3.6.1.4.1.57683.2";
+
+pub struct ClientVerifier {
+    chains: Arc<dyn ClientCertVerifier>,
+    roots: Vec<CertificateDer<'static>>,
+}
 
 impl ClientVerifier {
     pub fn new(authority: &Authority) -> Result<Self, Error> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(certificates(&authority.certificate_pem));
-        WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).build().map(Self).map_err(tls_error)
+        let (roots, mut store) = (certificates(&authority.certificate_pem), RootCertStore::empty());
+        store.add_parsable_certificates(roots.clone());
+        let chains =
+            WebPkiClientVerifier::builder_with_provider(store.into(), provider()).build().map_err(tls_error)?;
+        Ok(Self { chains, roots })
     }
 
     /// The user that a trusted chain names, and when its leaf expires.
     pub fn identify(&self, chain: &[CertificateDer]) -> Option<(User, Timestamp)> {
-        let (leaf, intermediates) = chain.split_first()?;
-        self.0.verify_client_cert(leaf, intermediates, UnixTime::now()).ok()?;
-        let (_, leaf) = X509Certificate::from_der(leaf).ok()?;
-        let name = leaf.subject().iter_common_name().next()?.as_str().ok()?;
-        let groups: Vec<_> = leaf.subject().iter_organization().filter_map(|group| group.as_str().ok()).collect();
-        Some((User::new(name, &groups), Timestamp::from_second(leaf.validity().not_after.timestamp()).ok()?))
+        let (der, intermediates) = chain.split_first()?;
+        let is_trusted = match version_one::parse(der) {
+            Some(leaf) => version_one::is_trusted(&leaf, &self.roots),
+            None => self.chains.verify_client_cert(der, intermediates, UnixTime::now()).is_ok(),
+        };
+        let (_, leaf) = X509Certificate::from_der(der).ok().filter(|_| is_trusted)?;
+        let subject = leaf.subject();
+        // Of several common names Go takes the last, and so does whoever approved the request.
+        let name = subject.iter_common_name().last()?.as_str().ok().filter(|name| !name.is_empty())?;
+        let groups: Vec<_> = subject.iter_organization().filter_map(|group| group.as_str().ok()).collect();
+        let uid = subject.iter_attributes().find(|attribute| attribute.attr_type().to_id_string() == UID_ATTRIBUTE);
+        let mut user = User::new(name, &groups);
+        user.uid = uid.and_then(|uid| uid.as_str().ok()).unwrap_or_default().to_owned();
+        let fingerprint = crate::sha256(der).map(|byte| format!("{byte:02x}")).concat();
+        user.extra.insert(User::CREDENTIAL_ID.into(), vec![format!("X509SHA256={fingerprint}")]);
+        Some((user, Timestamp::from_second(leaf.validity().not_after.timestamp()).ok()?))
     }
 }
 
@@ -84,7 +109,11 @@ impl ClientCertVerifier for AnyCertificate {
         certificate: &CertificateDer,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signed, &self.0.signature_verification_algorithms)
+        let algorithms = &self.0.signature_verification_algorithms;
+        match version_one::parse(certificate) {
+            Some(leaf) => version_one::verify_tls12_signature(message, &leaf, signed, algorithms),
+            None => verify_tls12_signature(message, certificate, signed, algorithms),
+        }
     }
 
     fn verify_tls13_signature(
@@ -93,7 +122,13 @@ impl ClientCertVerifier for AnyCertificate {
         certificate: &CertificateDer,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signed, &self.0.signature_verification_algorithms)
+        let algorithms = &self.0.signature_verification_algorithms;
+        match version_one::parse(certificate) {
+            Some(leaf) => {
+                verify_tls13_signature_with_raw_key(message, &leaf.public_key().raw.into(), signed, algorithms)
+            }
+            None => verify_tls13_signature(message, certificate, signed, algorithms),
+        }
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

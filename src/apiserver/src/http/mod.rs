@@ -48,10 +48,17 @@ async fn handle(State(api): State<Arc<Api>>, request: axum::extract::Request) ->
 }
 
 async fn answer(api: Arc<Api>, request: axum::extract::Request) -> Result<Response, Status> {
-    let (head, body) = request.into_parts();
+    let (mut head, body) = request.into_parts();
     let query = Query::parse(head.uri.query().unwrap_or_default());
     let route = Route::parse(&head.method, head.uri.path(), &query)?;
     let user = head.extensions.get::<listener::Peer>().and_then(listener::Peer::user);
+    let user = match (user, access::authentication::take_bearer_token(&mut head.headers)) {
+        (None, Some(token)) => {
+            let bearer = api.authenticate_token(&token, &api.config.access.audiences).await;
+            Some(bearer.map_err(|_| Status::unauthorized())?.user.into())
+        }
+        (user, _) => user,
+    };
     access::authorize(user.as_deref(), &route.attributes)?;
     dispatch(Exchange { api, user: user.unwrap_or_default(), route, query, head }, body).await
 }

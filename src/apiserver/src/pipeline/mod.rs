@@ -94,6 +94,9 @@ impl Api {
                     (self.registry.find("v1", "pods")?, call.key.sibling(binding["metadata"]["name"].text()));
                 Call { kind: &pods, key, subresource: "binding", ..call }.bind(binding).await
             }
+            (_, Verb::Create(body)) if crate::access::is_review(&resource, &subresource) => {
+                crate::access::answer_review(&call, body).await
+            }
             _ if !is_stored => Err(not_supported(format!("{resource}/{subresource}").trim_end_matches('/'))),
             (_, Verb::Get) => Ok(call.outcome(&call.read().await?, Effect::Found)),
             (_, Verb::Create(body)) => call.create(call.decode(body)?).await,

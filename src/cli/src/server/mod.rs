@@ -144,6 +144,7 @@ async fn start_api(
         node_ports: options.service_node_port_range.clone(),
         advertise_address: advertised,
         port: options.https_listen_port,
+        access: coracle_apiserver::Settings::new(&options.cluster_domain),
     };
     let api = Api::start(config, Store::embedded(&folder.join("db"))?, authorities, tasks).await?;
     coracle_apiserver::serve(&api, listeners, &certificate)?;
@@ -153,7 +154,8 @@ async fn start_api(
 /// Returns once pods can be created, and run if there is a node.
 async fn start_components(options: &Options, identity: &Identity, api: &Arc<Api>, tasks: &Tasks) -> anyhow::Result<()> {
     let caches = Caches::new(api.client(User::new("system:apiserver", &[User::MASTERS]), "coracle"), tasks);
-    for controller in coracle_controllers::all().into_iter().filter(|_| !options.disable_controller_manager) {
+    let controllers = coracle_controllers::all().into_iter().chain(api.controllers());
+    for controller in controllers.filter(|_| !options.disable_controller_manager) {
         let user = User::new(
             format!("system:serviceaccount:kube-system:{}", controller.name()),
             &["system:serviceaccounts", "system:serviceaccounts:kube-system"],

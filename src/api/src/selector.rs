@@ -189,6 +189,11 @@ impl FieldSelector {
         terms.map(|term| Self::parse_term(term, resource)).collect::<Result<_, _>>().map(Self)
     }
 
+    /// Makes `value` safe to put after an operator.
+    pub fn escape(value: &str) -> String {
+        value.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=")
+    }
+
     fn parse_term(term: &str, resource: &Arc<Resource>) -> Result<FieldTerm, Status> {
         let malformed =
             || Status::bad_request(format!("invalid selector: '{term}'; write field=value or field!=value"));

@@ -82,6 +82,11 @@ impl Api {
         vec![Arc::new(access::authentication::legacy_token::TokenSecrets(self.authorities.clone()))]
     }
 
+    /// The certificate, in PEM, that clients need to trust this server.
+    pub fn root_authority(&self) -> &str {
+        &self.authorities.server.certificate_pem
+    }
+
     /// Sends requests for the logs and streams of that node's pods to `node`.
     pub fn connect_node(&self, name: &str, node: Arc<dyn NodeApi>) {
         self.nodes.write().insert(name.to_owned(), node);

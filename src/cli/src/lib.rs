@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 #[derive(Parser)]
-#[command(name = "coracle", about = "Kubernetes as one static binary", version = version())]
+#[command(args_override_self = true, name = "coracle", about = "Kubernetes as one static binary", version = version())]
 struct Arguments {
     #[command(subcommand)]
     command: Command,

@@ -7,6 +7,7 @@ mod garbage;
 mod namespace;
 mod ownership;
 mod replica_set;
+mod root_authority;
 mod service_account;
 #[cfg(test)]
 mod testing;
@@ -16,7 +17,8 @@ use std::sync::Arc;
 use coracle_api::Resource;
 use coracle_client::driver::Controller;
 
-pub fn all() -> Vec<Arc<dyn Controller>> {
+/// `root_authority` is the certificate, in PEM, that pods need to trust the API.
+pub fn all(root_authority: &str) -> Vec<Arc<dyn Controller>> {
     vec![
         Arc::new(deployment::Deployments),
         Arc::new(endpoint_slice::EndpointSlices),
@@ -24,6 +26,7 @@ pub fn all() -> Vec<Arc<dyn Controller>> {
         Arc::new(garbage::GarbageCollector),
         Arc::new(namespace::Namespaces),
         Arc::new(replica_set::ReplicaSets),
+        Arc::new(root_authority::RootAuthority(root_authority.to_owned())),
         Arc::new(service_account::DefaultServiceAccounts),
     ]
 }

@@ -13,7 +13,7 @@ const FINALIZER: &str = "kubernetes";
 
 pub struct Namespaces;
 
-fn is_alive(key: &Key, snapshot: &Snapshot) -> bool {
+pub fn is_alive(key: &Key, snapshot: &Snapshot) -> bool {
     snapshot.cache(Namespace::resource()).get(key).is_some_and(|namespace| namespace.meta.deleted.is_none())
 }
 

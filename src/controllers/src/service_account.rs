@@ -25,8 +25,7 @@ impl Controller for DefaultServiceAccounts {
     }
 
     fn plan(&self, key: &Key, snapshot: &Snapshot, _: Timestamp) -> Plan {
-        let namespace = snapshot.cache(Namespace::resource()).get(&Key::cluster(&key.namespace));
-        let is_missing = namespace.is_some_and(|namespace| namespace.meta.deleted.is_none())
+        let is_missing = crate::namespace::is_alive(&Key::cluster(&key.namespace), snapshot)
             && snapshot.cache(ServiceAccount::resource()).get(key).is_none();
         Plan::of(is_missing.then(|| {
             Request::create(

@@ -136,7 +136,7 @@ fn caller(exchange: &Exchange) -> Result<Caller, Status> {
 pub(super) fn filter(exchange: &Exchange, kind: &Kind) -> Result<Filter, Status> {
     let (key, mut fields) = (exchange.route.key(), exchange.query.text("fieldSelector").to_owned());
     if !key.name.is_empty() {
-        fields += &format!(",metadata.name={}", key.name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\="));
+        fields += &format!(",metadata.name={}", coracle_api::FieldSelector::escape(&key.name));
     }
     kind.filter(&key.namespace, exchange.query.text("labelSelector"), &fields)
 }

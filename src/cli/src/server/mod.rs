@@ -154,7 +154,7 @@ async fn start_api(
 /// Returns once pods can be created, and run if there is a node.
 async fn start_components(options: &Options, identity: &Identity, api: &Arc<Api>, tasks: &Tasks) -> anyhow::Result<()> {
     let caches = Caches::new(api.client(User::new("system:apiserver", &[User::MASTERS]), "coracle"), tasks);
-    let controllers = coracle_controllers::all().into_iter().chain(api.controllers());
+    let controllers = coracle_controllers::all(api.root_authority()).into_iter().chain(api.controllers());
     for controller in controllers.filter(|_| !options.disable_controller_manager) {
         let user = User::new(
             format!("system:serviceaccount:kube-system:{}", controller.name()),

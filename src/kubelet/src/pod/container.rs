@@ -24,6 +24,9 @@ pub async fn configure(
     let security = security(pod, container, &image)?;
     let own_address = (pod.spec.or_empty().host_network != Some(true)).then_some(sources.address);
     let mut mounts = files.etc_mounts(pod, own_address, config, security.read_only_root)?;
+    let own = super::volumes::mounts(sources, container)?;
+    mounts.retain(|managed| own.iter().all(|mount| mount.container != managed.container));
+    mounts.extend(own);
     mounts.push(files.termination_mount(&labels, container.termination_message_path.or_empty())?);
     Ok(ContainerConfig {
         command: expanded(&container.command)?,

@@ -8,6 +8,7 @@ mod status;
 mod support;
 #[cfg(test)]
 mod tests;
+mod volumes;
 mod worker;
 
 use std::collections::HashMap;

@@ -4,14 +4,14 @@ use coracle_api::json::Json;
 use serde_json::Value;
 
 /// Those from `affinity` on are the scheduler's and the API server's business.
-const POD: &str = "containers initContainers restartPolicy terminationGracePeriodSeconds dnsPolicy dnsConfig hostAliases hostname \
+const POD: &str = "containers initContainers volumes restartPolicy terminationGracePeriodSeconds dnsPolicy dnsConfig hostAliases hostname \
     subdomain hostNetwork hostPID hostIPC enableServiceLinks securityContext readinessGates os overhead \
     affinity nodeName nodeSelector tolerations topologySpreadConstraints schedulerName priority priorityClassName \
     preemptionPolicy serviceAccount serviceAccountName automountServiceAccountToken";
 const POD_SECURITY: &str =
     "runAsUser runAsGroup runAsNonRoot supplementalGroups fsGroup fsGroupChangePolicy windowsOptions";
 const CONTAINER: &str = "name image imagePullPolicy command args workingDir env envFrom ports resources resizePolicy securityContext \
-    stdin stdinOnce tty terminationMessagePath terminationMessagePolicy";
+    volumeMounts stdin stdinOnce tty terminationMessagePath terminationMessagePolicy";
 const CONTAINER_SECURITY: &str =
     "runAsUser runAsGroup runAsNonRoot capabilities readOnlyRootFilesystem allowPrivilegeEscalation windowsOptions";
 
@@ -19,6 +19,8 @@ const CONTAINER_SECURITY: &str =
 fn is_neutral(name: &str, value: &Value) -> bool {
     match name {
         "hostUsers" => value == true,
+        "mountPropagation" => value == "None",
+        "recursiveReadOnly" => value == "Disabled",
         "procMount" => value == "Default",
         "supplementalGroupsPolicy" => value == "Merge",
         "seccompProfile" | "appArmorProfile" => value["type"] == "Unconfined",
@@ -38,6 +40,23 @@ pub fn unsupported(spec: &Value) -> Vec<String> {
     allow("spec", spec, POD);
     allow("spec.securityContext", &spec["securityContext"], POD_SECURITY);
     allow("spec", &serde_json::json!({"os": spec["os"]["name"] == "windows"}), "");
+    for (index, volume) in spec["volumes"].items().iter().enumerate() {
+        let path = format!("spec.volumes[{index}]");
+        // An empty source is a volume too, unlike an empty setting.
+        allow(
+            &path,
+            &volume.entries().map(|(name, _)| (name, true)).collect(),
+            "name emptyDir hostPath configMap secret downwardAPI projected",
+        );
+        allow(
+            &format!("{path}.emptyDir"),
+            &volume["emptyDir"],
+            if volume["emptyDir"]["medium"] == "Memory" { "medium sizeLimit" } else { "" },
+        );
+        for source in volume["projected"]["sources"].items() {
+            allow(&format!("{path}.projected.sources"), source, "configMap secret downwardAPI serviceAccountToken");
+        }
+    }
     for list in ["initContainers", "containers"] {
         for (index, container) in spec[list].items().iter().enumerate() {
             let path = format!("spec.{list}[{index}]");
@@ -52,6 +71,10 @@ pub fn unsupported(spec: &Value) -> Vec<String> {
                 "name containerPort protocol"
             };
             container["ports"].items().iter().for_each(|port| allow(&format!("{path}.ports"), port, port_fields));
+            container["volumeMounts"]
+                .items()
+                .iter()
+                .for_each(|mount| allow(&format!("{path}.volumeMounts"), mount, "name mountPath readOnly"));
             for variable in container["env"].items() {
                 allow(
                     &format!("{path}.env.valueFrom"),

@@ -19,10 +19,11 @@ use tokio::time::{Instant, sleep};
 
 use super::environment::Sources;
 use super::plan::Step;
+use super::volumes::Volumes;
 use super::{Desired, Files, Setback, Situation, container, files, support};
 use crate::{Kubelet, qos};
 
-/// A failed start: the reason that the container's status shows, and the cause.
+/// A failed start: its reason, as a status or an event names it, and its cause.
 type Failure = (&'static str, anyhow::Error);
 
 /// Returns once the pod is deleted and nothing of it is left on the node.
@@ -37,6 +38,7 @@ pub async fn work(kubelet: Arc<Kubelet>, desired: watch::Receiver<Desired>, sand
         stopping: HashMap::new(),
         stops: JoinSet::new(),
         refused: Vec::new(),
+        volumes: Volumes::default(),
     };
     for failures in 1.. {
         let problem = match catch_panic(worker.run()).await {
@@ -75,6 +77,7 @@ struct Worker {
     stops: JoinSet<anyhow::Result<()>>,
     /// The fields that have been reported as unsupported.
     refused: Vec<String>,
+    volumes: Volumes,
 }
 
 impl Worker {
@@ -86,6 +89,9 @@ impl Worker {
             let terminating = removed || self.pod.meta().deleted.is_some();
             if !terminating && !pod::is_finished(&self.pod) {
                 self.refuse_unsupported(&sandbox);
+            }
+            if sandbox.running && !terminating && self.volumes.is_stale() {
+                self.sync_volumes().await.unwrap_or_else(|error| self.warn("", "FailedMount", format!("{error:#}")));
             }
             let situation = self.situation(&sandbox, terminating);
             let (plan, is_over) = (situation.plan(), situation.is_over());
@@ -101,8 +107,13 @@ impl Worker {
             if terminating && is_over && is_reported {
                 return self.finish().await;
             }
+            let follows_volumes = !terminating && !is_over && (sandbox.running || !self.volumes.is_stale());
             tokio::select! {
                 _ = self.desired.changed() => {}
+                // What a volume was waiting for may have come.
+                () = self.volumes.go_stale(), if follows_volumes => {
+                    self.setbacks.remove("");
+                }
                 changed = self.sandbox.changed() => changed.context("the sandbox was removed")?,
                 () = sleep(plan.wake_at.map_or(Duration::MAX, |deadline| time::until(deadline, time::now()))) => {}
                 Some(stopped) = self.stops.join_next() => stopped?.inspect_err(|_| self.stopping.clear())?,
@@ -119,6 +130,11 @@ impl Worker {
             // A corrected spec deserves a new try at once.
             if newer.meta().generation != self.pod.meta().generation {
                 self.setbacks.clear();
+            }
+            if (&newer.metadata.labels, &newer.metadata.annotations)
+                != (&self.pod.metadata.labels, &self.pod.metadata.annotations)
+            {
+                self.volumes.mark_stale();
             }
             self.pod = newer;
         }
@@ -174,8 +190,11 @@ impl Worker {
         let (runtime, uid) = (self.kubelet.runtime.clone(), self.uid().to_owned());
         match step {
             Step::RunSandbox => {
-                let outcome = self.run_sandbox().await.context("Failed to create pod sandbox");
-                self.settle("", outcome.map_err(|error| ("ContainerCreating", error)));
+                let outcome = match self.sync_volumes().await {
+                    Ok(()) => self.run_sandbox().await.map_err(|error| ("FailedCreatePodSandBox", error)),
+                    Err(error) => Err(("FailedMount", error)),
+                };
+                self.settle("", outcome);
             }
             Step::Start(labels) => {
                 let name = labels.name.clone();
@@ -204,7 +223,8 @@ impl Worker {
         let failures = self.setbacks.remove(container).map_or(1, |before| before.failures + 1);
         let Err((reason, error)) = outcome else { return };
         let message = format!("{error:#}");
-        self.warn(container, if container.is_empty() { "FailedCreatePodSandBox" } else { "Failed" }, message.clone());
+        let (event, reason) = if container.is_empty() { (reason, "ContainerCreating") } else { ("Failed", reason) };
+        self.warn(container, event, message.clone());
         // A registry is spared; what is missing on this side may be there any moment.
         let (first, most) = if reason == "ErrImagePull" { (10, 300) } else { (1, 10) };
         let retry_at = time::after(
@@ -213,6 +233,14 @@ impl Worker {
         );
         let reason = if reason == "ErrImagePull" && failures > 1 { "ImagePullBackOff" } else { reason };
         self.setbacks.insert(container.to_owned(), Setback { reason, message, failures, retry_at });
+    }
+
+    fn address(&self) -> std::net::IpAddr {
+        self.sandbox.borrow().address.unwrap_or(self.kubelet.config.node_address)
+    }
+
+    async fn sync_volumes(&mut self) -> anyhow::Result<()> {
+        self.volumes.sync(&Sources { kubelet: &self.kubelet, pod: &self.pod, address: self.address() }).await
     }
 
     async fn run_sandbox(&self) -> anyhow::Result<()> {
@@ -234,8 +262,7 @@ impl Worker {
             return Ok(());
         };
         let Some(image) = self.image(&container).await? else { return Ok(()) };
-        let address = self.sandbox.borrow().address.unwrap_or(self.kubelet.config.node_address);
-        let sources = Sources { kubelet: &self.kubelet, pod: &self.pod, address };
+        let sources = Sources { kubelet: &self.kubelet, pod: &self.pod, address: self.address() };
         let config = container::configure(&sources, &container, labels, image)
             .await
             .map_err(|error| ("CreateContainerConfigError", error))?;

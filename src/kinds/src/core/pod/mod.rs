@@ -83,5 +83,6 @@ pub(crate) fn tolerations(list: &Field) {
 
 /// A map of resource names to amounts, by the rules of a container's limits.
 pub(crate) fn resource_list(list: &Field) {
-    list.each_entry().for_each(|(name, amount)| metadata::check_text(&amount, name, coracle_api::names::qualified_name));
+    list.each_entry()
+        .for_each(|(name, amount)| metadata::check_text(&amount, name, coracle_api::names::qualified_name));
 }

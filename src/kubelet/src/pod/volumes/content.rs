@@ -1,0 +1,116 @@
+//! The files of volumes that are drawn from the API.
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::Context;
+use coracle_api::Typed;
+use coracle_api::access::OrEmpty;
+use coracle_api::json::Json;
+use coracle_api::time::{self, Timestamp};
+use coracle_api::types::core::v1::{
+    ConfigMapProjection, DownwardAPIProjection, KeyToPath, SecretProjection, ServiceAccount,
+    ServiceAccountTokenProjection, Volume, VolumeProjection,
+};
+use coracle_client::{Request, Verb};
+use serde_json::json;
+
+use super::atomic::Payload;
+use crate::pod::environment::Sources;
+
+/// Tokens by volume and path, each with the time to replace it.
+pub type Tokens = HashMap<(String, String), (String, Timestamp)>;
+
+/// A ConfigMap, Secret or downward API volume is a projection with one source. Also returns the default mode.
+pub fn projections(volume: &Volume) -> Option<(Vec<VolumeProjection>, Option<i32>)> {
+    let mut only = VolumeProjection::default();
+    let mode = match volume.clone() {
+        Volume { projected: Some(all), .. } => return Some((all.sources.unwrap_or_default(), all.default_mode)),
+        Volume { config_map: Some(map), .. } => {
+            only.config_map = Some(ConfigMapProjection { name: map.name, items: map.items, optional: map.optional });
+            map.default_mode
+        }
+        Volume { secret: Some(secret), .. } => {
+            only.secret = Some(SecretProjection {
+                name: secret.secret_name.unwrap_or_default(),
+                items: secret.items,
+                optional: secret.optional,
+            });
+            secret.default_mode
+        }
+        Volume { downward_api: Some(fields), .. } => {
+            only.downward_api = Some(DownwardAPIProjection { items: fields.items });
+            fields.default_mode
+        }
+        _ => return None,
+    };
+    Some((vec![only], mode))
+}
+
+pub async fn payload(
+    sources: &Sources<'_>,
+    volume: &str,
+    projections: &[VolumeProjection],
+    default_mode: Option<i32>,
+    tokens: &mut Tokens,
+) -> anyhow::Result<Payload> {
+    let mut files = Vec::new();
+    for projection in projections {
+        if let Some(map) = &projection.config_map {
+            files.extend(chosen(sources.config_map(&map.name, map.optional, true).await?, &map.items, map.optional)?);
+        }
+        if let Some(secret) = &projection.secret {
+            files.extend(chosen(sources.secret(&secret.name, secret.optional).await?, &secret.items, secret.optional)?);
+        }
+        for item in projection.downward_api.iter().flat_map(|fields| fields.items.or_empty()) {
+            let text = match (&item.field_ref, &item.resource_field_ref) {
+                (Some(field), _) => sources.field(&field.field_path)?,
+                (_, resource) => {
+                    sources.resource(resource.as_ref().context("a downward API item names no field")?, "")?
+                }
+            };
+            files.push((item.path.clone(), text.into_bytes(), item.mode));
+        }
+        if let Some(wanted) = &projection.service_account_token {
+            let slot = (volume.to_owned(), wanted.path.clone());
+            if tokens.get(&slot).is_none_or(|(_, renew_at)| *renew_at <= time::now()) {
+                tokens.insert(slot.clone(), request_token(sources, wanted).await?);
+            }
+            files.push((wanted.path.clone(), tokens[&slot].0.clone().into_bytes(), None));
+        }
+    }
+    Ok(files
+        .into_iter()
+        .map(|(path, content, mode)| (path, (content, mode.or(default_mode).unwrap_or(0o644) as u32)))
+        .collect())
+}
+
+type File = (String, Vec<u8>, Option<i32>);
+
+/// Every key under its own name, or just `items` under theirs.
+fn chosen(
+    data: BTreeMap<String, Vec<u8>>,
+    items: &Option<Vec<KeyToPath>>,
+    optional: Option<bool>,
+) -> anyhow::Result<Vec<File>> {
+    let Some(items) = items else { return Ok(data.into_iter().map(|(key, content)| (key, content, None)).collect()) };
+    let wanted = items.iter().filter(|item| optional != Some(true) || data.contains_key(&item.key));
+    let content = |key: &str| data.get(key).cloned().with_context(|| format!("references non-existent key: {key}"));
+    wanted.map(|item| Ok((item.path.clone(), content(&item.key)?, item.mode))).collect()
+}
+
+/// The token is replaced after four fifths of its life, or a day.
+async fn request_token(
+    sources: &Sources<'_>,
+    wanted: &ServiceAccountTokenProjection,
+) -> anyhow::Result<(String, Timestamp)> {
+    let (meta, now) = (sources.pod.meta(), time::now());
+    let account = meta.key.sibling(sources.pod.spec.or_empty().service_account_name.as_deref().unwrap_or("default"));
+    let bound = json!({"apiVersion": "v1", "kind": "Pod", "name": *meta.key.name, "uid": meta.uid});
+    let spec = json!({"audiences": Vec::from_iter(&wanted.audience), "expirationSeconds": wanted.expiration_seconds, "boundObjectRef": bound});
+    let request = Request::new(ServiceAccount::resource(), &account, Verb::Create(json!({"spec": spec}))).at("token");
+    let status =
+        sources.kubelet.client.call(request).await.context("cannot get a service account token")?.value()["status"]
+            .take();
+    let life = time::parse(status["expirationTimestamp"].text()).map_or(0, |end| end.duration_since(now).as_secs());
+    Ok((status["token"].text().to_owned(), time::after(now, (life / 5 * 4).clamp(10, 24 * 3600))))
+}

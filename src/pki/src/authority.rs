@@ -45,7 +45,7 @@ fn load_key(path: &Path) -> Result<KeyPair, Error> {
 
 pub(crate) fn load_or_create_key(path: &Path) -> Result<KeyPair, Error> {
     if !path.try_exists().at(path)? {
-        files::replace_durably(path, KeyPair::generate()?.serialize_pem(), 0o600)?;
+        files::replace_durably(path, KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?.serialize_pem(), 0o600)?;
     }
     load_key(path)
 }
@@ -94,7 +94,7 @@ impl Authority {
         parameters.extended_key_usages = vec![purpose];
         parameters.is_ca = IsCa::ExplicitNoCa;
         parameters.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         Ok(Credential {
             certificate_pem: parameters.signed_by(&key, &self.issuer)?.pem(),
             key_pem: key.serialize_pem(),

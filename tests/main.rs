@@ -6,5 +6,12 @@ mod support;
 
 mod access;
 mod admission;
+mod api;
 mod description;
+mod dev;
+mod durability;
+mod images;
 mod kinds;
+mod pods;
+mod refusals;
+mod workloads;

@@ -168,6 +168,7 @@ fn prepare(folder: &SandboxFolder, record: &Record, id: &str, config: ContainerC
     config.log.parent().map_or(Ok(()), |logs| files::create_folder(logs, 0o750))?;
     Ok(Start {
         stop_signal: stop_signal(&config.image)?,
+        working_dir: spec::working_dir(&config),
         state: ContainerState {
             id: id.to_owned(),
             labels: config.labels,

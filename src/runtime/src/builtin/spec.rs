@@ -89,15 +89,19 @@ fn process(config: &ContainerConfig, sandbox: &SandboxConfig) -> anyhow::Result<
     env.retain(|variable| seen.insert(variable.split('=').next().map(str::to_owned)));
     env.reverse();
 
-    let working_dir = Some(config.working_dir.as_str()).filter(|own| !own.is_empty()).or(run.working_dir.as_deref());
     let granted = capabilities(&config.security)?;
     Ok(json!({
         "terminal": config.tty,
         "user": {"uid": user.uid, "gid": user.gid, "additionalGids": user.groups},
-        "args": args, "env": env, "cwd": Path::new("/").join(working_dir.unwrap_or_default()),
+        "args": args, "env": env, "cwd": working_dir(config),
         "capabilities": {"bounding": granted, "effective": granted, "permitted": granted, "inheritable": [], "ambient": []},
         "noNewPrivileges": config.security.no_new_privileges,
     }))
+}
+
+pub fn working_dir(config: &ContainerConfig) -> std::path::PathBuf {
+    let own = Some(config.working_dir.as_str()).filter(|own| !own.is_empty());
+    Path::new("/").join(own.or(config.image.run.working_dir.as_deref()).unwrap_or_default())
 }
 
 fn capabilities(security: &Security) -> anyhow::Result<Vec<String>> {

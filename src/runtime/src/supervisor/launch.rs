@@ -102,6 +102,7 @@ fn create(bundle: &Path, start: &Start, [stdin, stdout, stderr]: [OwnedFd; 3]) -
     }
     mount_root(bundle, &start.layers)
         .context("cannot mount the image with overlayfs; the data folder must be on ext4, xfs, btrfs or tmpfs")?;
+    create_inside(&bundle.join("rootfs"), &start.working_dir).context("cannot create the working directory")?;
     files::create_folder(&bundle.join(STATE_ROOT), 0o700)?;
     let builder =
         ContainerBuilder::new(STATE_ID.into(), SyscallType::default()).with_root_path(bundle.join(STATE_ROOT))?;
@@ -135,6 +136,17 @@ fn mount_root(bundle: &Path, layers: &[PathBuf]) -> anyhow::Result<()> {
     let overlay = |options: &str| mount(Some("overlay"), "rootfs", Some("overlay"), MsFlags::empty(), Some(options));
     // Without `volatile` (Linux 5.10), every container's exit flushes the whole disk.
     Ok(overlay(&format!("{options},volatile")).or_else(|_| overlay(&options))?)
+}
+
+/// Links in the image are followed within `root`, never to the host.
+fn create_inside(root: &Path, folder: &Path) -> anyhow::Result<()> {
+    let host = File::open("/")?;
+    nix::unistd::chroot(root)?;
+    nix::unistd::chdir("/")?;
+    let created = files::create_folder(folder, 0o755);
+    nix::unistd::fchdir(host.as_raw_fd())?;
+    nix::unistd::chroot(".")?;
+    Ok(created?)
 }
 
 pub fn listen_for_console(folder: &Path) -> std::io::Result<UnixListener> {

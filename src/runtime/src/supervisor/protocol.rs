@@ -46,6 +46,8 @@ pub struct Start {
     pub state: ContainerState,
     /// Lowest first.
     pub layers: Vec<PathBuf>,
+    /// Made if the image lacks it.
+    pub working_dir: PathBuf,
     pub oom_file: PathBuf,
     pub oom_score_adjust: i32,
     pub stop_signal: i32,

@@ -1,0 +1,93 @@
+# shellcheck shell=sh
+# Sourced by the other scripts, from the top of the project. Installs what they need, and says so.
+
+kubectl_version=1.34.3
+# Programs that are not Debian packages go here, and nowhere else on the machine.
+tools=${CORACLE_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/coracle-tools}
+PATH=$tools/bin:$PATH:/usr/sbin:/sbin
+export PATH
+
+say() { printf '\033[1m==> %s\033[0m\n' "$*" >&2; }
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo --preserve-env=CORACLE_DEV_HOME env PATH="$PATH" "$@"; fi
+}
+
+refresh_package_lists() {
+    [ -n "${lists_are_fresh:-}" ] || as_root apt-get update -qq
+    lists_are_fresh=1
+}
+
+need_packages() {
+    missing=
+    for package; do
+        dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing="$missing $package"
+    done
+    [ -n "$missing" ] || return 0
+    say "Installing$missing"
+    refresh_package_lists
+    # shellcheck disable=SC2086
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing >/dev/null
+}
+
+# Unpacks a package into $tools/NAME, where installing it would start a service or change the boot loader.
+unpack_package() { # NAME PACKAGE
+    [ ! -d "$tools/$1" ] || return 0
+    say "Unpacking $2 into $tools"
+    refresh_package_lists
+    work=$(mktemp -d)
+    (cd "$work" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$2" && dpkg-deb --extract ./*.deb root)
+    mkdir -p "$tools" && mv "$work/root" "$tools/$1" && rm -rf "$work"
+}
+
+link_tool() { mkdir -p "$tools/bin" && ln -sf "$1" "$tools/bin/" && hash -r; }
+
+from_conda_forge() { # PROGRAM PACKAGE
+    command -v micromamba >/dev/null || return 1
+    say "Installing $1 from conda-forge into $tools"
+    micromamba create -y -q -p "$tools/conda-$1" -c conda-forge "$2" >/dev/null && link_tool "$tools/conda-$1/bin/$1"
+}
+
+download_checked() { # URL CHECKSUM_URL FILE
+    say "Downloading $1"
+    need_packages curl ca-certificates
+    mkdir -p "$(dirname "$3")"
+    curl -fsSL -o "$3" "$1" && echo "$(curl -fsSL "$2" | cut -c1-64)  $3" | sha256sum --check --quiet
+}
+
+need_kubectl() {
+    ! kubectl version --client 2>/dev/null | grep -q "Client Version: v${kubectl_version%.*}\." || return 0
+    ! from_conda_forge kubectl "kubernetes-client=$kubectl_version" || return 0
+    url=https://dl.k8s.io/release/v$kubectl_version/bin/linux/$(dpkg --print-architecture)/kubectl
+    download_checked "$url" "$url.sha256" "$tools/official/kubectl"
+    chmod +x "$tools/official/kubectl" && link_tool "$tools/official/kubectl"
+}
+
+need_helm() {
+    ! command -v helm >/dev/null || return 0
+    ! from_conda_forge helm kubernetes-helm || return 0
+    url=https://get.helm.sh/helm-v3.19.0-linux-$(dpkg --print-architecture).tar.gz
+    download_checked "$url" "$url.sha256sum" "$tools/official/helm.tar.gz"
+    tar -xzf "$tools/official/helm.tar.gz" -C "$tools/official" --strip-components=1 && link_tool "$tools/official/helm"
+}
+
+# The official Python client and the linters. Puts their interpreter first on PATH.
+need_python_tools() {
+    if [ ! -e "$tools/python/complete" ]; then
+        need_packages python3 python3-venv
+        say "Installing the Python client, ruff and mypy into $tools"
+        /usr/bin/python3 -m venv "$tools/python"
+        "$tools/python/bin/pip" install -q 'kubernetes==34.*' ruff mypy && touch "$tools/python/complete"
+    fi
+    PATH=$tools/python/bin:$PATH
+}
+
+# Sets $coracle to the static release binary: the one that CORACLE names, or a fresh build.
+need_coracle() {
+    coracle=${CORACLE:-}
+    [ -z "$coracle" ] || return 0
+    need_packages build-essential
+    say "Building the static binary (the first time takes several minutes)"
+    cargo build --release --locked
+    coracle=$(realpath "${CARGO_TARGET_DIR:-target}")/$(rustc --print host-tuple)/release/coracle
+}

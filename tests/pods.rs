@@ -1,0 +1,199 @@
+//! Containers, seen from inside.
+
+use serde_json::{Value, json};
+
+use crate::support::{Cluster, eventually, images};
+
+/// Creates a pod with one busybox container. `container` and `spec` add fields.
+fn create(cluster: &Cluster, name: &str, mut container: Value, mut spec: Value) {
+    (container["name"], container["image"]) = ("main".into(), images::BUSYBOX.into());
+    spec["containers"] = json!([container]);
+    cluster.apply(
+        &json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}}, "spec": spec})
+            .to_string(),
+    );
+}
+
+fn start(cluster: &Cluster, name: &str, container: Value, spec: Value) {
+    create(cluster, name, container, spec);
+    cluster.kubectl(&format!("wait --for=condition=Ready pod/{name} --timeout=100s"));
+}
+
+fn script(text: &str) -> Value {
+    json!({"command": ["sh", "-c", text]})
+}
+
+/// Waits until the container's status has a value at `pointer`.
+#[track_caller]
+fn status(cluster: &Cluster, pod: &str, pointer: &str) -> Value {
+    eventually(pointer, || {
+        cluster.get(&format!("pod {pod}")).pointer(&format!("/status/containerStatuses/0{pointer}")).cloned()
+    })
+}
+
+#[test]
+fn exec_carries_input_output_terminals_and_exit_codes() {
+    let cluster = Cluster::with_busybox();
+    start(
+        &cluster,
+        "shell",
+        json!({"workingDir": "/made/up", "env": [{"name": "A", "value": "1"}, {"name": "B", "value": "$(A)2"}]}),
+        json!({}),
+    );
+    let outcome = cluster.shell("shell", "echo $B $PWD $(hostname); echo problem >&2; exit 42");
+    assert_eq!((outcome.code, outcome.stdout.as_str()), (42, "12 /made/up shell\n"));
+    assert!(outcome.stderr.starts_with("problem\n"));
+
+    let input = "0123456789abcde\n".repeat(200_000);
+    assert!(cluster.try_kubectl("exec -i shell -- cat", &input).stdout == input);
+    assert!(
+        cluster
+            .exec(&["script", "-qec", "kubectl exec -it shell -- tty", "/dev/null"], b"")
+            .ok()
+            .contains("/dev/pts/0")
+    );
+    cluster.try_kubectl("exec shell -- no-such-program", "").fails_with(&["no-such-program", "not found"]);
+    assert!(
+        cluster
+            .try_kubectl("run -i --rm --restart=Never filter --image=busybox:test -- tr a-z A-Z", "quiet\n")
+            .ok()
+            .contains("QUIET")
+    );
+}
+
+#[test]
+fn a_container_is_confined() {
+    let cluster = Cluster::with_busybox();
+    start(&cluster, "plain", json!({"resources": {"limits": {"memory": "48Mi", "cpu": "700m"}}}), json!({}));
+    let inside = |text: &str| cluster.shell("plain", text).ok();
+    assert_eq!(inside("grep CapEff /proc/1/status /proc/self/status | cut -f2 | uniq"), "00000000a80425fb");
+    assert_eq!(inside("cat /proc/1/comm; ls /proc/1/fd; ls /sys/class/net").replace('\n', " "), "sh 0 1 2 eth0 lo");
+    assert_eq!(inside("cd /sys/fs/cgroup; cat memory.max || cat memory/memory.limit_in_bytes"), "50331648");
+    assert!(inside("cd /sys/fs/cgroup; cat cpu.max || cat cpu*/cpu.cfs_quota_us").starts_with("70000"));
+    assert_eq!(inside("cat /proc/kcore /proc/keys /proc/timer_list 2>/dev/null | wc -c"), "0");
+    cluster.shell("plain", "echo x > /proc/sys/kernel/hostname").fails_with(&["Read-only"]);
+    cluster.shell("plain", "mknod /dev/kernel-log c 1 11 && : < /dev/kernel-log").fails_with(&["not permitted"]);
+    inside("echo own > /bin/added");
+
+    let security = json!({"runAsUser": 1000, "runAsGroup": 2000, "readOnlyRootFilesystem": true, "allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}});
+    start(&cluster, "strict", json!({"securityContext": security}), json!({}));
+    assert_eq!(
+        cluster.shell("strict", "id -u; id -g; grep -E 'CapBnd|NoNewPrivs' /proc/self/status | cut -f2").ok(),
+        "1000\n2000\n0000000000000000\n1"
+    );
+    cluster.shell("strict", "touch /tmp/x").fails_with(&["Read-only"]);
+    cluster.shell("strict", "cat /bin/added").fails_with(&["No such file"]);
+}
+
+#[test]
+fn exits_follow_the_restart_policy() {
+    let cluster = Cluster::with_busybox();
+    create(&cluster, "crashing", script("echo attempt; exit 3"), json!({}));
+    create(
+        &cluster,
+        "done",
+        script("echo one; sleep 1; printf two; echo bye > /dev/termination-log"),
+        json!({"restartPolicy": "OnFailure"}),
+    );
+    create(&cluster, "absent", json!({"command": ["no-such-program"]}), json!({"restartPolicy": "Never"}));
+    let mut greedy = script("dd if=/dev/zero of=/dev/null bs=200M count=1");
+    greedy["resources"] = json!({"limits": {"memory": "32Mi"}});
+    create(&cluster, "greedy", greedy, json!({"restartPolicy": "Never"}));
+
+    status(&cluster, "done", "/containerID");
+    assert_eq!(cluster.kubectl("logs --follow done"), "one\ntwo");
+    assert_eq!(cluster.kubectl("logs --tail=1 done"), "two");
+    assert_eq!(status(&cluster, "done", "/state/terminated/message"), "bye\n");
+    cluster.kubectl("wait --for=jsonpath={.status.phase}=Succeeded pod/done");
+    cluster.kubectl(
+        "wait --for=jsonpath={.status.containerStatuses[0].state.waiting.reason}=CrashLoopBackOff pod/crashing",
+    );
+    assert_eq!(status(&cluster, "crashing", "/lastState/terminated/exitCode"), 3);
+    assert_eq!(cluster.kubectl("logs --previous crashing"), "attempt");
+    assert_eq!(status(&cluster, "absent", "/state/terminated/reason"), "StartError");
+    assert_eq!(status(&cluster, "greedy", "/state/terminated/reason"), "OOMKilled");
+}
+
+#[test]
+fn deletion_signals_and_then_kills() {
+    let cluster = Cluster::with_busybox();
+    let stubborn = script("trap 'echo asked' TERM; echo up; while :; do sleep 1 & wait; done");
+    start(&cluster, "stubborn", stubborn, json!({"terminationGracePeriodSeconds": 3600}));
+    let has_logged = |text: &str| eventually(text, || (cluster.kubectl("logs stubborn") == text).then_some(()));
+    has_logged("up");
+    cluster.kubectl("delete pod stubborn --wait=false");
+    has_logged("up\nasked");
+    assert!(cluster.kubectl("get pod stubborn").contains("Terminating"));
+    cluster.kubectl("delete pod stubborn --grace-period=1");
+}
+
+#[test]
+fn a_pod_whose_supervisor_dies_starts_anew() {
+    let cluster = Cluster::with_busybox();
+    start(&cluster, "survivor", json!({}), json!({}));
+    let folder = cluster
+        .folder()
+        .join("data/agent/sandboxes")
+        .join(cluster.get("pod survivor")["metadata"]["uid"].as_str().unwrap());
+    let supervisor = cluster.exec(&["pgrep", "-f", &format!("^coracle-pod {}", folder.display())], b"").ok();
+    nix::sys::signal::kill(nix::unistd::Pid::from_raw(supervisor.parse().unwrap()), nix::sys::signal::SIGKILL).unwrap();
+    assert_eq!(status(&cluster, "survivor", "/lastState/terminated/reason"), "Unknown");
+    eventually("it runs again", || (cluster.shell("survivor", "ip address | grep 10.42.0.").code == 0).then_some(()));
+}
+
+#[test]
+fn a_pod_that_cannot_run_says_why() {
+    let cluster = Cluster::with_busybox();
+    create(&cluster, "labelled", json!({"securityContext": {"seLinuxOptions": {"level": "s0"}}}), json!({}));
+    create(&cluster, "huge", json!({"resources": {"requests": {"cpu": "9999"}}}), json!({}));
+    create(&cluster, "unset", json!({"envFrom": [{"configMapRef": {"name": "later"}}]}), json!({}));
+    cluster.kubectl("run never --image=missing:1 --image-pull-policy=Never");
+    let expected = [
+        ("labelled", "does not support spec.containers[0].securityContext.seLinuxOptions"),
+        ("huge", "0/1 nodes are available: 1 Insufficient cpu."),
+        ("unset", "configmap \"later\" not found"),
+        ("never", "not present with pull policy of Never; import it first"),
+    ];
+    for (pod, message) in expected {
+        eventually(message, || cluster.kubectl(&format!("events --for pod/{pod}")).contains(message).then_some(()));
+        assert_eq!(cluster.get(&format!("pod {pod}"))["status"]["phase"], "Pending");
+    }
+    cluster.kubectl("create configmap later --from-literal=KEY=value");
+    cluster.kubectl("wait --for=condition=Ready pod/unset --timeout=100s");
+    assert_eq!(cluster.shell("unset", "echo $KEY").ok(), "value");
+}
+
+#[test]
+fn volumes_show_their_sources_and_follow_them() {
+    let cluster = Cluster::with_busybox();
+    cluster.kubectl("create secret generic key --from-literal=password=swordfish");
+    let mounts: Vec<_> = ["settings", "key", "facts", "shared"]
+        .map(|name| json!({"name": name, "mountPath": format!("/{name}")}))
+        .into();
+    let volumes = json!([
+        {"name": "settings", "configMap": {"name": "settings"}},
+        {"name": "key", "secret": {"secretName": "key", "defaultMode": 0o400}},
+        {"name": "facts", "downwardAPI": {"items": [{"path": "labels", "fieldRef": {"fieldPath": "metadata.labels"}}]}},
+        {"name": "shared", "emptyDir": {}},
+    ]);
+    let init = json!([{"name": "init", "image": images::BUSYBOX, "command": ["cp", "/settings/colour", "/shared/first"], "volumeMounts": mounts}]);
+    create(&cluster, "reader", json!({"volumeMounts": mounts}), json!({"volumes": volumes, "initContainers": init}));
+    eventually("it waits for the ConfigMap", || {
+        cluster.kubectl("events --for pod/reader").contains("FailedMount").then_some(())
+    });
+    cluster.kubectl("create configmap settings --from-literal=colour=red");
+    cluster.kubectl("wait --for=condition=Ready pod/reader --timeout=100s");
+    assert_eq!(
+        cluster.shell("reader", "cat /key/password; stat -Lc ' %a' /key/password; stat -fc %T /key").ok(),
+        "swordfish 400\ntmpfs"
+    );
+    cluster.shell("reader", "touch /settings/x").fails_with(&["Read-only"]);
+
+    cluster.kubectl("patch configmap settings -p {\"data\":{\"colour\":\"blue\"}}");
+    cluster.kubectl("label pod reader app-");
+    cluster.kubectl("label pod reader tier=web");
+    eventually("the files follow", || {
+        (cluster.shell("reader", "cat /shared/first /settings/colour /facts/labels").stdout == "redbluetier=\"web\"")
+            .then_some(())
+    });
+}

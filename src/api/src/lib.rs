@@ -5,6 +5,7 @@ pub mod codec;
 pub mod json;
 pub mod names;
 mod object;
+pub mod ownership;
 pub mod patch;
 pub mod pod;
 mod quantity;

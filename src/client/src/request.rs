@@ -22,6 +22,7 @@ pub enum Verb {
     Create(Value),
     Update(Value),
     Patch(PatchKind, Value),
+    Apply { configuration: Value, force: bool },
     Delete(DeleteOptions),
 }
 
@@ -53,7 +54,7 @@ impl Verb {
             Self::Get => "get",
             Self::Create(_) => "create",
             Self::Update(_) => "update",
-            Self::Patch(..) => "patch",
+            Self::Patch(..) | Self::Apply { .. } => "patch",
             Self::Delete(_) => "delete",
         }
     }

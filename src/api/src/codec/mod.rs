@@ -1,5 +1,6 @@
 //! JSON, YAML and protobuf, to and from JSON values.
 
+mod duplicates;
 pub mod protobuf;
 pub mod wire;
 pub mod yaml;
@@ -30,6 +31,17 @@ impl Encoding {
             Self::Json => "application/json",
             Self::Yaml => "application/yaml",
             Self::Protobuf => "application/vnd.kubernetes.protobuf",
+        }
+    }
+
+    /// A complaint for each key that a document, which decodes, repeats.
+    pub fn repeated_keys(self, bytes: &[u8]) -> Vec<String> {
+        match self {
+            Self::Yaml if !bytes.starts_with(b"{") => Vec::from_iter(yaml::repeated_key(bytes)),
+            Self::Json | Self::Yaml => {
+                duplicates::in_json(bytes).iter().map(|path| format!("duplicate field {path:?}")).collect()
+            }
+            Self::Protobuf => Vec::new(),
         }
     }
 

@@ -13,9 +13,17 @@ pub fn decode(bytes: &[u8]) -> Result<Value, String> {
     if let Ok(value) = serde_json::from_slice(bytes) {
         return Ok(value);
     }
+    parse(bytes, DuplicateKeyPolicy::LastWins).map_err(|error| format!("error converting YAML to JSON: {error}"))
+}
+
+pub(super) fn repeated_key(bytes: &[u8]) -> Option<String> {
+    parse(bytes, DuplicateKeyPolicy::Error).err().map(|error| format!("key already set in map: {error}"))
+}
+
+fn parse(bytes: &[u8], duplicate_keys: DuplicateKeyPolicy) -> Result<Value, serde_saphyr::Error> {
     let options = serde_saphyr::options! {
         legacy_octal_numbers: true,
-        duplicate_keys: DuplicateKeyPolicy::LastWins,
+        duplicate_keys: duplicate_keys,
         with_snippet: false,
         alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_ALIAS_EXPANSION },
         budget: serde_saphyr::budget! {
@@ -25,7 +33,6 @@ pub fn decode(bytes: &[u8]) -> Result<Value, String> {
         },
     };
     serde_saphyr::from_slice_with_options(bytes, options)
-        .map_err(|error| format!("error converting YAML to JSON: {error}"))
 }
 
 pub fn encode(value: &Value) -> String {

@@ -3,6 +3,7 @@
 mod connect;
 mod documents;
 mod health;
+mod input;
 mod listener;
 mod negotiate;
 mod objects;

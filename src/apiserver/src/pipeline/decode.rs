@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::Call;
 
-/// What to do about unknown fields.
+/// What to do about unknown and repeated fields.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum FieldValidation {
     Ignore,
@@ -47,7 +47,8 @@ impl Call<'_> {
         }
         if let Some(schema) = schema {
             let unknown = schema::normalize(&mut body, schema).map_err(|mismatch| unusable(mismatch.to_string()))?;
-            let complaints: Vec<_> = unknown.iter().take(100).map(|path| format!("unknown field {path:?}")).collect();
+            let unknown = unknown.iter().take(100).map(|path| format!("unknown field {path:?}"));
+            let complaints: Vec<_> = unknown.chain(self.caller.body_complaints.iter().cloned()).collect();
             match self.caller.field_validation {
                 FieldValidation::Strict if !complaints.is_empty() => {
                     return Err(unusable(format!("strict decoding error: {}", complaints.join(", "))));

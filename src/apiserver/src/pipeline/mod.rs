@@ -1,5 +1,6 @@
 //! The one path that every request about objects takes, whatever its kind and however it arrived.
 
+mod apply;
 mod binding;
 mod create;
 mod decode;
@@ -30,6 +31,8 @@ pub struct Caller {
     pub user: Arc<User>,
     pub field_manager: String,
     pub field_validation: FieldValidation,
+    /// What was wrong with the body before it was decoded, for `field_validation` to judge.
+    pub body_complaints: Vec<String>,
     pub dry_run: bool,
     pub warnings: Mutex<Vec<String>>,
 }
@@ -99,7 +102,8 @@ impl Api {
             }
             _ if !is_stored => Err(not_supported(format!("{resource}/{subresource}").trim_end_matches('/'))),
             (_, Verb::Get) => Ok(call.outcome(&call.read().await?, Effect::Found)),
-            (_, Verb::Create(body)) => call.create(call.decode(body)?).await,
+            (_, Verb::Create(body)) => call.create(call.tracked(None, call.decode(body)?)).await,
+            (_, Verb::Apply { configuration, force }) => call.apply(&configuration, force).await,
             (_, Verb::Update(body)) => call.replace(body).await,
             (_, Verb::Patch(format, patch)) => call.patch(format, &patch).await,
             (_, Verb::Delete(options)) => call.delete(&options).await,

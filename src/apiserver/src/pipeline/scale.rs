@@ -1,6 +1,7 @@
 //! The `scale` subresource: a view of a workload's replica count.
 
 use coracle_api::json::Json;
+use coracle_api::patch::PatchKind;
 use coracle_api::{Cause, LabelSelector, Object, Status};
 use coracle_client::Verb;
 use serde_json::{Value, json};
@@ -17,6 +18,9 @@ impl Call<'_> {
             let mut scale = match &verb {
                 Verb::Update(body) => self.decode(body.clone())?,
                 Verb::Patch(format, patch) => self.patched(old_scale.clone(), *format, patch)?,
+                Verb::Apply { configuration, .. } => {
+                    self.patched(old_scale.clone(), PatchKind::Merge, configuration)?
+                }
                 _ => return Ok(Outcome { object: Object::from_value(&old_scale), effect: Effect::Found }),
             };
             self.review(Operation::Update, Some(&old_scale)).admit(&mut scale).await?;
@@ -28,6 +32,12 @@ impl Call<'_> {
             }
             let mut new = old.clone();
             new["spec"].put("replicas", replicas.into());
+            let mut new = match &verb {
+                Verb::Apply { configuration, force } if !configuration["spec"]["replicas"].is_null() => {
+                    self.applied(Some(&old), &json!({"spec": {"replicas": replicas}}), *force)?
+                }
+                _ => self.tracked(Some(&old), new),
+            };
             for precondition in ["resourceVersion", "uid"] {
                 new["metadata"].put(precondition, scale["metadata"][precondition].clone());
             }

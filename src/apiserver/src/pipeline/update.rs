@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use coracle_api::json::{self, Json};
 use coracle_api::patch::PatchKind;
-use coracle_api::{Cause, Object, Revision, Status};
+use coracle_api::{Cause, Object, Revision, Status, ownership};
 use serde_json::Value;
 
 use super::{Call, Effect, Outcome};
@@ -11,11 +11,10 @@ use crate::services;
 
 impl Call<'_> {
     pub(super) async fn replace(&self, body: Value) -> Result<Outcome, Status> {
-        let mut object = self.decode(body)?;
+        let object = self.decode(body)?;
         let (hooks, resource) = (self.kind.hooks, &self.kind.resource);
         if hooks.create_on_update && self.subresource.is_empty() && self.stored().is_none() {
-            object["metadata"].remove("resourceVersion");
-            return self.create(object).await;
+            return self.create_in_place_of_update(self.tracked(None, object)).await;
         }
         let unconditional = matches!(object["metadata"]["resourceVersion"].text(), "" | "0");
         if unconditional && !hooks.unconditional_update && self.stored().is_some() {
@@ -23,11 +22,11 @@ impl Call<'_> {
             let cause = Cause { reason: "FieldValueInvalid", field: "metadata.resourceVersion".into(), message };
             return Err(Status::invalid(&resource.group, &resource.plural, &self.key.name, &[cause]));
         }
-        self.update(|_| Ok(object.clone())).await
+        self.update(|old| Ok(self.tracked(Some(old), object.clone()))).await
     }
 
     pub(super) async fn patch(&self, format: PatchKind, patch: &Value) -> Result<Outcome, Status> {
-        self.update(|old| self.patched(old.clone(), format, patch)).await
+        self.update(|old| Ok(self.tracked(Some(old), self.patched(old.clone(), format, patch)?))).await
     }
 
     pub(super) fn patched(&self, mut object: Value, format: PatchKind, patch: &Value) -> Result<Value, Status> {
@@ -102,7 +101,7 @@ impl Call<'_> {
                 self.review(Operation::Update, Some(old)).validate(&new).await?;
             }
             let delete = self.is_released(&new);
-            if new == *old && !delete {
+            if ownership::is_unchanged(&new, old) && !delete {
                 return Ok(Some(stored.clone()));
             }
             let written = self.commit(new, Some(stored), delete).await?;
@@ -121,7 +120,9 @@ impl Call<'_> {
         let (hooks, resource) = (self.kind.hooks, &self.kind.resource);
         let part = hooks.part(self.subresource);
         if let Some(part) = part {
+            let managers = new["metadata"]["managedFields"].clone();
             (part.prepare)(new, old);
+            new["metadata"].put("managedFields", managers);
         } else {
             if resource.subresource("status").is_some() {
                 new.put("status", old["status"].clone());

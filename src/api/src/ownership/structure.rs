@@ -1,0 +1,181 @@
+//! How the schema divides a value into parts that can be owned apart.
+
+use std::collections::HashMap;
+
+use serde_json::{Map, Value};
+
+use super::set::FieldSet;
+use crate::json::Json;
+use crate::schema::{Field, ListType, Shape, Type};
+
+#[derive(Clone, Copy)]
+pub enum Structure {
+    /// Owned and replaced whole.
+    Atomic,
+    Struct(&'static Type),
+    Map(&'static Shape),
+    /// Items are told apart by their keys, or by their value if the list is a set.
+    List {
+        item: &'static Shape,
+        keys: &'static [&'static str],
+    },
+}
+
+impl Structure {
+    fn of_field(field: &'static Field) -> Self {
+        match (&field.shape, &field.list_type, field.atomic) {
+            (_, _, Some(true)) | (_, Some(ListType::Atomic), _) => Self::Atomic,
+            (Shape::Struct(id), _, Some(false)) => Self::Struct(id.get()),
+            (Shape::List(item), Some(ListType::Map(keys)), _) => Self::List { item, keys },
+            (Shape::List(item), Some(ListType::Set), _) => Self::List { item, keys: &[] },
+            (Shape::List(item), None, _) if field.patch_strategy.contains("merge") => Self::List {
+                item,
+                keys: if field.merge_key.is_empty() { &[] } else { std::slice::from_ref(&field.merge_key) },
+            },
+            (shape, ..) => Self::of_shape(shape),
+        }
+    }
+
+    fn of_shape(shape: &'static Shape) -> Self {
+        match shape {
+            Shape::Struct(id) if !id.get().atomic => Self::Struct(id.get()),
+            Shape::Map(item) => Self::Map(item),
+            _ => Self::Atomic,
+        }
+    }
+
+    /// That of the field or entry `name`, or of any item of a list.
+    fn child(self, name: &str) -> Self {
+        match self {
+            Self::Struct(of) => of.field(name).map_or(Self::Atomic, Self::of_field),
+            Self::Map(item) | Self::List { item, .. } => Self::of_shape(item),
+            Self::Atomic => Self::Atomic,
+        }
+    }
+
+    /// The edge to an item of a list. A key that is left out has its default.
+    fn item_edge(self, value: &Value) -> String {
+        let Self::List { item, keys: keys @ [_, ..] } = self else { return format!("v:{value}") };
+        let default = |name: &str| item.inner_type()?.field(name)?.default.as_ref();
+        let key = |name: &&str| {
+            Some((name.to_string(), value.get(name).filter(|key| !key.is_null()).or(default(name))?.clone()))
+        };
+        format!("k:{}", Value::Object(keys.iter().filter_map(key).collect()))
+    }
+
+    /// The parts of `value`, by their edges.
+    fn parts(self, value: &Value) -> Vec<(String, &Value, Self)> {
+        match self {
+            Self::Atomic => Vec::new(),
+            Self::List { .. } => {
+                value.items().iter().map(|item| (self.item_edge(item), item, self.child(""))).collect()
+            }
+            _ => value.entries().map(|(name, child)| (format!("f:{name}"), child, self.child(name))).collect(),
+        }
+    }
+
+    /// The fields that an applied configuration has an opinion on.
+    pub fn fields_of(self, value: &Value) -> Result<FieldSet, String> {
+        let mut set = FieldSet { member: matches!(self, Self::Atomic), ..FieldSet::default() };
+        for (edge, child, structure) in self.parts(value) {
+            let mut below = structure.fields_of(child)?;
+            below.member |=
+                !matches!(self, Self::Struct(_)) || child.is_null() || child.as_object().is_some_and(Map::is_empty);
+            match edge.strip_prefix("k:").or(edge.strip_prefix("v:")) {
+                Some("{}") => return Err("an item of a list omits all of its key fields".into()),
+                Some(key) if set.children.contains_key(&edge) => {
+                    return Err(format!("duplicate entries for key {key}"));
+                }
+                _ => set.add_child(edge, below),
+            }
+        }
+        Ok(set)
+    }
+
+    /// What `new` adds to or changes in `old`, and what it removes.
+    pub fn compare(self, old: Option<&Value>, new: Option<&Value>) -> (FieldSet, FieldSet) {
+        let (mut changed, mut removed) = (FieldSet::default(), FieldSet::default());
+        if old == new {
+            return (changed, removed);
+        }
+        let [before, after] = [old, new].map(|value| value.map_or(Vec::new(), |value| self.parts(value)));
+        removed.member = new.is_none();
+        changed.member = old.is_none() || (new.is_some() && before.is_empty() && after.is_empty());
+        // Stored lists may repeat a key; the last of each counts.
+        let mut pairs = HashMap::<_, (Option<&Value>, Option<&Value>, Self)>::new();
+        before.into_iter().for_each(|(edge, child, structure)| _ = pairs.insert(edge, (Some(child), None, structure)));
+        after
+            .into_iter()
+            .for_each(|(edge, child, structure)| pairs.entry(edge).or_insert((None, None, structure)).1 = Some(child));
+        for (edge, (old, new, structure)) in pairs.into_iter().filter(|(_, (old, new, _))| old != new) {
+            let below = structure.compare(old, new);
+            changed.add_child(edge.clone(), below.0);
+            removed.add_child(edge, below.1);
+        }
+        (changed, removed)
+    }
+
+    /// Lays `applied` over `live`.
+    pub fn merge(self, live: &mut Value, applied: &Value) {
+        match (self, live, applied) {
+            (Self::Struct(_) | Self::Map(_), Value::Object(fields), Value::Object(_) | Value::Null)
+                if !fields.is_empty() =>
+            {
+                applied
+                    .entries()
+                    .for_each(|(name, child)| self.child(name).merge(fields.entry(name).or_insert(Value::Null), child));
+            }
+            (Self::List { .. }, Value::Array(items), Value::Array(_) | Value::Null) => {
+                *items = self.merge_items(std::mem::take(items), applied.items())
+            }
+            (_, live, _) => *live = applied.clone(),
+        }
+    }
+
+    /// The applied items come in their own order. Each of the others stays before the applied item that followed it.
+    fn merge_items(self, live: Vec<Value>, applied: &[Value]) -> Vec<Value> {
+        let place_of: HashMap<_, _> =
+            applied.iter().enumerate().map(|(index, item)| (self.item_edge(item), index)).collect();
+        let (mut bases, mut others) = (vec![None; applied.len()], Vec::new());
+        for (position, item) in live.into_iter().enumerate() {
+            match place_of.get(&self.item_edge(&item)) {
+                Some(index) => bases[*index] = Some((position, item)),
+                None => others.push((position, item)),
+            }
+        }
+        let mut limits: Vec<_> =
+            bases.iter().map(|base| base.as_ref().map_or(usize::MAX, |(position, _)| *position)).collect();
+        for index in (1..limits.len()).rev().filter(|index| bases[index - 1].is_none()) {
+            limits[index - 1] = limits[index];
+        }
+        let (mut merged, mut others) = (Vec::new(), others.into_iter().peekable());
+        for ((item, base), limit) in applied.iter().zip(bases).zip(limits) {
+            merged.extend(
+                std::iter::from_fn(|| others.next_if(|(position, _)| *position < limit)).map(|(_, other)| other),
+            );
+            let mut base = base.map(|(_, base)| base).unwrap_or_default();
+            self.child("").merge(&mut base, item);
+            merged.push(base);
+        }
+        merged.extend(others.map(|(_, other)| other));
+        merged
+    }
+
+    /// Removes what was `applied` before and is `owned` by nobody now.
+    pub fn prune(self, value: &mut Value, applied: &FieldSet, owned: &FieldSet) {
+        // Whoever has something inside a struct's field has that field too; not so for items and entries.
+        let holds = |set: Option<&FieldSet>| set.is_some_and(|set| set.member || matches!(self, Self::Struct(_)));
+        let keeps = |edge: String, name: &str, child: &mut Value| {
+            let (applied, owned) = (applied.children.get(&edge), owned.children.get(&edge));
+            applied.inspect(|applied| self.child(name).prune(child, applied, owned.unwrap_or(&FieldSet::default())));
+            !holds(applied) || holds(owned)
+        };
+        match (self, value) {
+            (Self::List { .. }, Value::Array(items)) => items.retain_mut(|item| keeps(self.item_edge(item), "", item)),
+            (Self::Struct(_) | Self::Map(_), Value::Object(fields)) => {
+                fields.retain(|name, child| keeps(format!("f:{name}"), name, child))
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Field ownership in the pipeline: every write is tracked, and server-side apply builds on that.
+
+use coracle_api::json::Json;
+use coracle_api::ownership::Writer;
+use coracle_api::{Status, time};
+use serde_json::Value;
+
+use super::{Call, Outcome};
+use crate::access::Attributes;
+
+impl Call<'_> {
+    fn writer(&self) -> Option<Writer<'_>> {
+        let resource = &self.kind.resource;
+        let untouchable = match self.subresource {
+            "status" => "spec",
+            "approval" => "",
+            _ => resource.subresource("status").map_or("", |_| "status"),
+        };
+        let manager = if self.caller.field_manager.is_empty() { "unknown" } else { &self.caller.field_manager };
+        Some(Writer {
+            schema: resource.schema?,
+            api_version: &resource.api_version,
+            manager,
+            subresource: self.subresource,
+            untouchable,
+            now: time::now(),
+        })
+    }
+
+    /// Records what `new` changes as the caller's.
+    pub(super) fn tracked(&self, old: Option<&Value>, mut new: Value) -> Value {
+        self.writer().inspect(|writer| writer.track(old, &mut new));
+        new
+    }
+
+    /// The object, not yet decoded, that applying `configuration` to `live` gives.
+    pub(super) fn applied(&self, live: Option<&Value>, configuration: &Value, force: bool) -> Result<Value, Status> {
+        self.writer().ok_or_else(Status::method_not_allowed)?.apply(live, configuration, force)
+    }
+
+    pub(super) async fn apply(&self, configuration: &Value, force: bool) -> Result<Outcome, Status> {
+        let resource = &self.kind.resource;
+        if configuration["apiVersion"] != *resource.api_version || configuration["kind"] != *resource.kind {
+            let (api_version, kind) = (&resource.api_version, &resource.kind);
+            return Err(Status::bad_request(format!(
+                "invalid object type: an applied configuration must state apiVersion: {api_version} and kind: {kind}"
+            )));
+        }
+        loop {
+            if self.stored().is_none() && self.subresource.is_empty() {
+                let object = self.decode(self.applied(None, configuration, force)?)?;
+                match self.create_in_place_of_update(object).await {
+                    Err(error) if error.reason == "AlreadyExists" => {}
+                    outcome => return outcome,
+                }
+            }
+            match self.update(|live| self.decode(self.applied(Some(live), configuration, force)?)).await {
+                Err(error) if error == self.not_found() && self.subresource.is_empty() => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// The caller was authorised to change the object, which is not the right to create it.
+    pub(super) async fn create_in_place_of_update(&self, mut object: Value) -> Result<Outcome, Status> {
+        let resource = &self.kind.resource;
+        let attributes = Attributes::new("create", &resource.group, &resource.plural, &self.key.name);
+        self.api
+            .authorize(&self.caller.user, &Attributes { namespace: self.key.namespace.to_string(), ..attributes })?;
+        if let Some(uid) = object["metadata"]["uid"].as_str() {
+            return Err(self
+                .conflict(format!("Precondition failed: UID in precondition: {uid}, but the object does not exist")));
+        }
+        object["metadata"].remove("resourceVersion");
+        self.create(object).await
+    }
+}

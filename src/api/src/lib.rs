@@ -9,6 +9,7 @@ pub mod ownership;
 pub mod patch;
 pub mod pod;
 mod quantity;
+pub mod quota;
 mod resource;
 pub mod schema;
 mod selector;

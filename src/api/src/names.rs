@@ -85,6 +85,25 @@ pub fn env_name(text: &str) -> Problem {
     unless(valid, "a valid environment variable name must hold only printable ASCII characters other than '='")
 }
 
+/// A `generateName` prefix as it is checked: it may end in a hyphen, since more follows.
+pub fn as_prefix(text: &str) -> String {
+    text.strip_suffix('-').filter(|stem| !stem.is_empty()).map_or(text.to_owned(), |stem| format!("{stem}a"))
+}
+
+pub fn no_backsteps(path: &str) -> Problem {
+    unless(path.split('/').all(|step| step != ".."), "must not contain '..'")
+}
+
+/// A path that stays beneath its base.
+pub fn descending_path(path: &str) -> Problem {
+    unless(!path.starts_with('/'), "must be a relative path").or_else(|| no_backsteps(path))
+}
+
+/// A file in a volume, where names that start with `..` are the kubelet's.
+pub fn volume_file(path: &str) -> Problem {
+    descending_path(path).or_else(|| unless(!path.starts_with(".."), "must not start with '..'"))
+}
+
 /// Has no vowels, so that generated names spell no words.
 const SUFFIX_ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use coracle_api::Quantity;
 use coracle_api::json::Json;
 use coracle_api::schema::{Shape, Type, TypeId};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub type Defaulter = fn(&mut Value);
 
@@ -34,6 +34,17 @@ fn descend(value: &mut Value, shape: &Shape) {
         (Shape::List(inner), Value::Array(items)) => items.iter_mut().for_each(|item| descend(item, inner)),
         (Shape::Map(inner), Value::Object(entries)) => entries.values_mut().for_each(|item| descend(item, inner)),
         _ => {}
+    }
+}
+
+/// Keeps an old single field and the list that replaced it in step. Where they disagree, the single one wins.
+/// `inner` names the field that holds the value, if the list's items are objects.
+pub(crate) fn lead_list(parent: &mut Value, single: &str, list: &str, inner: Option<&str>) {
+    let first = inner.map_or(&parent[list][0], |inner| &parent[list][0][inner]).clone();
+    match parent.get(single).cloned() {
+        None => parent.put(single, first),
+        Some(given) if given == first => {}
+        Some(given) => parent.put(list, json!([inner.map_or(given.clone(), |inner| json!({inner: given}))])),
     }
 }
 

@@ -3,10 +3,10 @@ use std::collections::HashSet;
 use std::fmt::Display;
 use std::ops::{Deref, RangeInclusive};
 
-use coracle_api::Cause;
 use coracle_api::json::Json;
 use coracle_api::names::Problem;
 use coracle_api::schema::Type;
+use coracle_api::{Cause, Quantity};
 use serde_json::Value;
 
 /// So that an answer stays small, whatever was sent.
@@ -28,6 +28,8 @@ pub struct Field<'a> {
     pub path: String,
     /// The struct that this is or holds. Debug builds use it to catch misspelt names.
     schema: Option<&'static Type>,
+    /// The whole object's type. Custom resources have none.
+    pub root: Option<&'static Type>,
     findings: &'a RefCell<Findings>,
 }
 
@@ -48,7 +50,7 @@ impl Field<'_> {
         validate: impl FnOnce(&Field),
     ) -> Findings {
         let findings = RefCell::default();
-        validate(&Field { value, old, path: String::new(), schema, findings: &findings });
+        validate(&Field { value, old, path: String::new(), schema, root: schema, findings: &findings });
         findings.into_inner()
     }
 }
@@ -108,7 +110,18 @@ impl<'a> Field<'a> {
     where
         'a: 'b,
     {
-        Field { value, old: None, path: self.path.clone(), schema: None, findings: self.findings }
+        Field { value, old: None, path: self.path.clone(), schema: None, root: self.root, findings: self.findings }
+    }
+
+    /// The child at `path`, reported under the name `shown`.
+    pub fn at_as(&self, path: &str, shown: &str) -> Self {
+        self.at(path).reported_as(self.path_to(shown))
+    }
+
+    /// The items of a list, each reported under the list's own path.
+    pub fn each_unnumbered(&self) -> impl Iterator<Item = Self> + use<'a> {
+        let path = self.path.clone();
+        self.each().map(move |item| item.reported_as(&path))
     }
 
     pub fn path_to(&self, child: &str) -> String {
@@ -120,6 +133,15 @@ impl<'a> Field<'a> {
 impl<'a> Field<'a> {
     pub fn text(&self) -> &'a str {
         self.value.text()
+    }
+
+    pub fn amount(&self) -> Quantity {
+        self.text().parse().unwrap_or_default()
+    }
+
+    /// The value before the update; null in a create.
+    pub fn before(&self) -> &'a Value {
+        self.old.unwrap_or(&Value::Null)
     }
 
     /// Absent, or an empty string or list.
@@ -182,11 +204,19 @@ impl Field<'_> {
         self.report("FieldValueTooMany", "Too many", format_args!("must have at most {limit} items"));
     }
 
+    /// Runs `validate` and tells whether it found nothing wrong.
+    pub fn passes(&self, validate: impl FnOnce(&Self)) -> bool {
+        let count = || self.findings.borrow().causes.len();
+        let before = count();
+        validate(self);
+        count() == before
+    }
+
     /// The request succeeds, with a Warning header.
     pub fn warn(&self, detail: impl Display) {
         let warnings = &mut self.findings.borrow_mut().warnings;
         if warnings.len() < MAX_CAUSES {
-            warnings.push(format!("{}: {detail}", self.path));
+            warnings.push(if self.path.is_empty() { detail.to_string() } else { format!("{}: {detail}", self.path) });
         }
     }
 }
@@ -224,6 +254,39 @@ impl Field<'_> {
     pub fn one_of(&self, supported: &[&str]) {
         if !supported.contains(&self.text()) {
             self.unsupported(supported);
+        }
+    }
+
+    pub fn one_of_needed(&self, supported: &[&str]) {
+        self.need().inspect(|field| field.one_of(supported));
+    }
+
+    /// An absent field passes; an empty one that is there does not.
+    pub fn one_of_given(&self, supported: &[&str]) {
+        if !self.is_null() {
+            self.one_of(supported);
+        }
+    }
+
+    pub fn check_given(&self, grammar: impl Fn(&str) -> Problem) {
+        if !self.is_null() {
+            self.check(grammar);
+        }
+    }
+
+    /// Reports each of the children `names` that is empty.
+    pub fn need_all(&self, names: &[&str]) {
+        names.iter().for_each(|name| _ = self.at(name).need());
+    }
+
+    /// Reports each of the children `names` that is there.
+    pub fn forbid_all(&self, names: &[&str], why: &str) {
+        names.iter().filter_map(|name| self.given(name)).for_each(|field| field.forbidden(why));
+    }
+
+    pub fn positive(&self) {
+        if self.int() <= 0 {
+            self.invalid("must be greater than zero");
         }
     }
 

@@ -12,6 +12,7 @@ mod field;
 mod hooks;
 pub mod metadata;
 
+pub use self::core::service::validation::cluster_addresses as validate_service_addresses;
 use coracle_api::Resource;
 pub use defaults::apply_defaults;
 pub use field::{Field, Findings};

@@ -6,16 +6,16 @@ use coracle_api::names::{self, Problem};
 use crate::Field;
 
 const MAX_ANNOTATION_BYTES: usize = 256 << 10;
+/// The built-in types whose finalizers need no domain, as those of custom resources do not.
+const ANY_FINALIZER: [&str; 6] =
+    ["admissionregistration.", "apiextensions.", "apiregistration.", "coordination.", "node.", "core.v1.Event"];
 
 /// `name` is the grammar of the kind's names.
 pub fn validate(metadata: &Field, name: fn(&str) -> Problem, namespaced: bool) {
     if metadata.old.is_some() {
         validate_update(metadata);
     } else {
-        // A prefix may end in a hyphen, since more follows.
-        let completed =
-            |prefix: &str| name(&prefix.strip_suffix('-').map_or(prefix.to_owned(), |stem| format!("{stem}a")));
-        metadata.at("generateName").check_optional(completed);
+        metadata.at("generateName").check_optional(|prefix| name(&names::as_prefix(prefix)));
         match metadata.at("name") {
             missing if missing.is_empty() => missing.required("name or generateName is required"),
             given => given.check(|text| name(text).or_else(|| names::path_segment(text))),
@@ -88,8 +88,17 @@ fn owners(owners: &Field) {
     }
 }
 
+/// A finalizer must be Kubernetes' own, or say whose it is.
+pub fn owned_finalizer(name: &str) -> Problem {
+    let is_fine = name.contains('/') || ["kubernetes", "orphan", "foregroundDeletion"].contains(&name);
+    (!is_fine).then(|| "name is neither a standard finalizer name nor is it fully qualified".into())
+}
+
 fn finalizers(finalizers: &Field) {
     finalizers.texts().for_each(|name| check_text(finalizers, name, names::qualified_name));
+    if finalizers.root.is_some_and(|root| !ANY_FINALIZER.iter().any(|prefix| root.name.starts_with(prefix))) {
+        finalizers.each().for_each(|name| name.check(owned_finalizer));
+    }
     if ["orphan", "foregroundDeletion"].iter().all(|one| finalizers.texts().any(|name| name == *one)) {
         finalizers.invalid("finalizer orphan and foregroundDeletion cannot be both set");
     }

@@ -1,29 +1,54 @@
+mod annotations;
 mod columns;
+mod container;
 pub mod defaults;
+mod environment;
+mod image;
+mod operating_system;
+mod scheduling;
+mod security;
+mod spec;
+mod status;
+mod update;
+mod volumes;
 
-use coracle_api::Quantity;
 use coracle_api::json::Json;
-use coracle_api::time;
+use coracle_api::quota::quality_of_service;
+use coracle_api::{names, time};
+pub(crate) use scheduling::{RENAMED_LABELS, TAINT_EFFECTS, node_selector, tolerations};
 use serde_json::{Value, json};
+pub(crate) use spec::validate_template;
 
-use crate::{Field, Hooks, Part, metadata};
+pub(crate) use super::resources::resource_list;
+use crate::{Field, Hooks};
+
+const CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", "ephemeralContainers"];
+const STATUS_LISTS: [&str; 3] = ["initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses"];
 
 pub const HOOKS: Hooks = Hooks {
     generation: &["spec"],
     prepare,
-    parts: &[Part { prepare: prepare_status, ..Part::STATUS }],
+    validate,
+    parts: &[status::STATUS, update::EPHEMERAL_CONTAINERS, update::RESIZE],
     grace: Some(grace),
     returns_deleted: true,
     columns: columns::COLUMNS,
     ..Hooks::PLAIN
 };
 
+fn all_containers<'a>(spec: &Field<'a>) -> impl Iterator<Item = Field<'a>> + use<'a> {
+    CONTAINER_LISTS.map(|list| spec.at(list)).into_iter().flat_map(|list| list.each())
+}
+
 fn prepare(new: &mut Value, old: Option<&Value>) {
     if old.is_some() {
         return;
     }
-    new["status"] = json!({"phase": "Pending", "qosClass": quality_of_service(&new["spec"])});
-    if !new["spec"]["schedulingGates"].is_null() {
+    let mut spec = new["spec"].take();
+    scheduling::resolve_label_keys(&mut spec, &new["metadata"]["labels"]);
+    annotations::copy_app_armor(&mut spec, &new["metadata"]["annotations"]);
+    new["status"] = json!({"phase": "Pending", "qosClass": quality_of_service(&spec)});
+    if spec.get("schedulingGates").is_some() {
         let gated = json!({
             "type": "PodScheduled", "status": "False", "reason": "SchedulingGated",
             "message": "Scheduling is blocked due to non-empty scheduling gates",
@@ -31,58 +56,58 @@ fn prepare(new: &mut Value, old: Option<&Value>) {
         });
         new["status"].push("conditions", gated);
     }
+    new["spec"] = spec;
 }
 
-fn prepare_status(new: &mut Value, old: &Value) {
-    Part::keep_all_but_status(new, old);
-    new["metadata"].put("ownerReferences", old["metadata"]["ownerReferences"].clone());
-    new["status"].or_set("qosClass", old["status"]["qosClass"].clone());
+fn validate(pod: &Field) {
+    let (spec, notes) = (pod.at("spec"), pod.at("metadata.annotations"));
+    if pod.old.is_some() {
+        // What was said about the spec at its creation is not said again, and an unchanged spec is still valid.
+        if spec.changed() {
+            validate_whole(pod);
+            update::validate(&spec);
+        } else if notes.changed() {
+            annotations::validate(&notes, &spec);
+        }
+        return annotations::validate_update(&notes);
+    }
+    validate_whole(pod);
+    annotations::agree_with_fields(&notes, &spec);
+    spec.forbid_all(
+        &["ephemeralContainers"],
+        "cannot be set on create; use the ephemeralcontainers subresource instead",
+    );
+    if spec.get("schedulingGates").is_some() {
+        spec.forbid_all(&["nodeName"], "cannot be set until all schedulingGates have been cleared");
+    }
+    warn_unless_label(&pod.at("metadata.name"));
+}
+
+/// For names that end up in pods' host names.
+pub(crate) fn warn_unless_label(name: &Field) {
+    if let Some(problem) = names::dns_label(name.text()) {
+        name.warn(format!("this is used in the Pod's hostname, so a DNS label is recommended: {problem}"));
+    }
+}
+
+/// What holds for a pod at any time, and not for a template.
+fn validate_whole(pod: &Field) {
+    let spec = pod.at("spec");
+    annotations::validate(&pod.at("metadata.annotations"), &spec);
+    spec::validate(&spec, Some(&pod["metadata"]));
+    for image in all_containers(&spec).map(|container| container.at("image")) {
+        if image.text().trim() != image.text() {
+            image.invalid("must not have leading or trailing whitespace");
+        }
+    }
+    let volumes = spec.at("volumes").each().filter(|_| spec["serviceAccountName"].is_null());
+    for source in volumes.flat_map(|volume| volume.at("projected.sources").each()) {
+        source.forbid_all(&["serviceAccountToken"], "must not be specified when serviceAccountName is not set");
+    }
 }
 
 fn grace(pod: &Value, asked: Option<i64>) -> i64 {
     let nothing_runs =
         pod["spec"]["nodeName"].is_null() || matches!(pod["status"]["phase"].text(), "Succeeded" | "Failed");
     if nothing_runs { 0 } else { asked.unwrap_or(pod["spec"]["terminationGracePeriodSeconds"].int()) }
-}
-
-fn quality_of_service(spec: &Value) -> &'static str {
-    let amount = |list: &Value, name: &str| {
-        list[name].text().parse::<Quantity>().ok().filter(|amount| *amount > Quantity::default())
-    };
-    let pairs_of = |owner: &Value| {
-        ["cpu", "memory"]
-            .map(|name| (amount(&owner["resources"]["requests"], name), amount(&owner["resources"]["limits"], name)))
-    };
-    let containers = spec["containers"].items().iter().chain(spec["initContainers"].items());
-    let pod_level = pairs_of(spec);
-    let pairs: Vec<_> =
-        if pod_level == [(None, None); 2] { containers.flat_map(pairs_of).collect() } else { pod_level.into() };
-    if pairs.iter().all(|pair| *pair == (None, None)) {
-        "BestEffort"
-    } else if pairs.iter().all(|(request, limit)| limit.is_some() && request == limit) {
-        "Guaranteed"
-    } else {
-        "Burstable"
-    }
-}
-
-/// A PodTemplateSpec.
-pub(crate) fn validate_template(template: &Field) {
-    metadata::labels(&template.at("metadata.labels").reported_as(template.path_to("labels")));
-    template.at("spec.containers").need();
-}
-
-/// A NodeSelector.
-pub(crate) fn node_selector(selector: &Field) {
-    selector.at("nodeSelectorTerms").need();
-}
-
-pub(crate) fn tolerations(list: &Field) {
-    list.each().for_each(|toleration| toleration.at("key").check_optional(coracle_api::names::qualified_name));
-}
-
-/// A map of resource names to amounts, by the rules of a container's limits.
-pub(crate) fn resource_list(list: &Field) {
-    list.each_entry()
-        .for_each(|(name, amount)| metadata::check_text(&amount, name, coracle_api::names::qualified_name));
 }

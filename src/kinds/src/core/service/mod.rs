@@ -1,15 +1,18 @@
 mod columns;
+pub mod validation;
 
 use coracle_api::json::Json;
 use coracle_api::names;
 use serde_json::{Value, json};
 
-use crate::Hooks;
+use crate::{Hooks, Part};
 
 pub const HOOKS: Hooks = Hooks {
     name: names::dns_1035_label,
     create_on_update: true,
     prepare,
+    validate: validation::validate,
+    parts: &[Part { validate: validation::validate_status, ..Part::STATUS }],
     returns_deleted: true,
     columns: columns::COLUMNS,
     ..Hooks::PLAIN
@@ -56,12 +59,12 @@ fn has_health_check(spec: &Value) -> bool {
 }
 
 /// A field that only some types of Service have, and whether this one does.
-const CONDITIONAL: &[(&str, fn(&Value) -> bool)] = &[
+type Conditional = (&'static str, fn(&Value) -> bool);
+const CONDITIONAL: &[Conditional] = &[
     ("clusterIP", |spec| spec["type"] != "ExternalName"),
     ("clusterIPs", |spec| spec["type"] != "ExternalName"),
     ("ipFamilies", |spec| spec["type"] != "ExternalName"),
     ("ipFamilyPolicy", |spec| spec["type"] != "ExternalName"),
-    ("internalTrafficPolicy", |spec| spec["type"] != "ExternalName"),
     ("healthCheckNodePort", has_health_check),
     ("externalTrafficPolicy", is_exposed),
     ("allocateLoadBalancerNodePorts", |spec| spec["type"] == "LoadBalancer"),
@@ -77,14 +80,10 @@ fn prepare(new: &mut Value, old: Option<&Value>) {
     }
     let spec = &mut new["spec"];
     if let Some(address) = spec.get("clusterIP").cloned() {
-        // An old client changes the single field and sends the list back untouched.
-        if old.is_some_and(|old| old["spec"]["clusterIP"] != address && old["spec"]["clusterIPs"] == spec["clusterIPs"])
-        {
-            spec.remove("clusterIPs");
-        }
         spec.or_set("clusterIPs", vec![address]);
-    } else if old.is_some_and(|old| old["spec"]["clusterIPs"] == spec["clusterIPs"]) {
-        spec.remove("clusterIPs");
+    }
+    if spec["type"] == "ExternalName" && matches!(spec["internalTrafficPolicy"].text(), "Cluster" | "Local") {
+        spec.remove("internalTrafficPolicy");
     }
 }
 
@@ -93,12 +92,9 @@ fn carry_over(spec: &mut Value, old: &Value) {
     for (name, applies) in CONDITIONAL.iter().filter(|(_, applies)| applies(old)) {
         if !applies(spec) && spec[name] == old[name] {
             spec.remove(name);
-        } else if applies(spec) && matches!(*name, "clusterIP" | "healthCheckNodePort") {
+        } else if applies(spec) && matches!(*name, "clusterIP" | "clusterIPs" | "healthCheckNodePort") {
             spec.or_set(name, old[name].clone());
         }
-    }
-    if spec["type"] != "ExternalName" && spec["clusterIP"] == old["clusterIP"] {
-        spec.or_set("clusterIPs", old["clusterIPs"].clone());
     }
     let node_ports = |spec: &Value| -> Vec<i64> {
         spec["ports"].items().iter().filter_map(|port| port["nodePort"].as_i64()).collect()

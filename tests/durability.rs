@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::support::{Cluster, run};
+use crate::support::{CORACLE, Cluster, run};
 
 #[test]
 fn acknowledged_writes_survive_a_power_cut() {
@@ -35,4 +35,30 @@ fn acknowledged_writes_survive_a_power_cut() {
     later.dev(&["restart", Cluster::NAME, "--kill"]).ok();
     let maps = later.get("configmaps")["items"].as_array().unwrap().clone();
     assert_eq!(maps.iter().map(|map| map["data"]["text"].as_str().unwrap().len()).collect::<Vec<_>>(), sizes);
+}
+
+#[test]
+fn secrets_are_encrypted_on_disk_and_survive_a_rotation() {
+    let cluster = Cluster::api_only();
+    let (data, text) = (cluster.folder().join("data"), "bWFya2VyLW9mLXRoZS10ZXN0");
+    let is_on_disk = || run(Command::new("grep").args(["-rqaF", "-D", "skip", text]).arg(&data), b"").code == 0;
+    let admin = |verb: &str| run(Command::new(CORACLE).args(["secrets-encrypt", verb, "--data-dir"]).arg(&data), b"");
+    cluster.apply(
+        &json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "data": {"a": text}}).to_string(),
+    );
+    let (secret, keys) = (cluster.get("secret s"), data.join("server/secrets.keys"));
+    let first_key = std::fs::read_to_string(&keys).unwrap();
+    assert!(admin("status").ok().contains("Encryption Status: Enabled"));
+    assert!(admin("rotate-keys").ok().contains("Active Key: 2"));
+    let second_key = std::fs::read_to_string(&keys).unwrap();
+    assert!(!is_on_disk() && !second_key.contains(&first_key));
+
+    std::fs::write(&keys, first_key).unwrap();
+    cluster.dev(&["restart", Cluster::NAME, "--kill"]).fails_with(&["encrypted with key 2", "Restore that file"]);
+    admin("status").fails_with(&["no server answers"]);
+    std::fs::write(&keys, second_key).unwrap();
+    cluster.dev(&["restart", Cluster::NAME]).ok();
+    assert_eq!(cluster.get("secret s"), secret);
+    cluster.kubectl(&format!("create configmap plain --from-literal=a={text}"));
+    assert!(is_on_disk(), "the search would have found it");
 }

@@ -7,6 +7,7 @@ mod support;
 mod access;
 mod admission;
 mod api;
+mod clients;
 mod description;
 mod dev;
 mod durability;

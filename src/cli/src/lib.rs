@@ -3,6 +3,8 @@
 mod demo;
 mod dev;
 mod image;
+mod ipc;
+mod secrets_encrypt;
 mod server;
 
 use std::path::Path;
@@ -23,6 +25,8 @@ enum Command {
     Server(Box<server::Options>),
     /// Manage this machine's container images
     Image(image::Options),
+    /// Manage the encryption of Secrets on disk
+    SecretsEncrypt(secrets_encrypt::Options),
     /// Run clusters in private namespaces, for development and tests
     #[command(subcommand)]
     Dev(dev::Command),
@@ -55,6 +59,7 @@ fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Server(options) => server::run(*options),
         Command::Image(options) => image::run(options),
+        Command::SecretsEncrypt(options) => secrets_encrypt::run(options),
         Command::Dev(command) => dev::run(command),
         Command::DemoServer => block_on(demo::serve()),
     }

@@ -5,3 +5,4 @@ pub mod helper;
 pub mod pod_network;
 pub mod session;
 pub mod tasks;
+pub mod usage;

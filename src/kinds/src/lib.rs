@@ -11,6 +11,7 @@ mod events;
 mod field;
 mod hooks;
 pub mod metadata;
+pub mod ownership;
 
 pub use self::core::service::validation::cluster_addresses as validate_service_addresses;
 use coracle_api::Resource;

@@ -3,6 +3,7 @@
 //! Reads and watches are served from the [`Mirror`] in memory. A [`Backend`] orders and keeps the writes.
 
 mod embedded;
+mod keyring;
 mod mirror;
 #[cfg(test)]
 mod tests;
@@ -11,6 +12,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use coracle_api::{Draft, Object, Revision};
+pub use keyring::Keyring;
 pub use mirror::{HISTORY_AGE, Mirror, Page, Range, Watcher};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -67,19 +69,25 @@ pub trait Backend: Send + Sync {
     /// Whether writes of a lesser [`Durability`] may have been lost when the last run ended.
     fn recovered_from_crash(&self) -> bool;
 
+    /// The id of the key that encrypts the Secrets, if they are encrypted.
+    fn encryption_key(&self) -> Option<u32>;
+
+    /// Encrypts every Secret with a new key, and then destroys the old one. Revisions do not change.
+    async fn rotate_key(&self) -> Result<(), Error>;
+
     /// Keeps what is still only in memory, and refuses later writes.
     async fn close(&self) -> Result<(), Error>;
 }
 
 pub struct Store {
     pub mirror: Arc<Mirror>,
-    pub backend: Box<dyn Backend>,
+    pub backend: Arc<dyn Backend>,
 }
 
 impl Store {
     /// Opens or creates the embedded store in `folder`.
-    pub fn embedded(folder: &Path) -> Result<Self, Error> {
-        let (backend, mirror) = embedded::Embedded::open(folder)?;
-        Ok(Self { mirror, backend: Box::new(backend) })
+    pub fn embedded(folder: &Path, keyring: Keyring) -> Result<Self, Error> {
+        let (backend, mirror) = embedded::Embedded::open(folder, keyring)?;
+        Ok(Self { mirror, backend: Arc::new(backend) })
     }
 }

@@ -128,6 +128,10 @@ impl Mirror {
         self.0.read().collections.get(collection).map_or(0, |collection| *collection.changed.borrow())
     }
 
+    pub fn count(&self, collection: &str) -> usize {
+        self.0.read().collections.get(collection).map_or(0, |collection| collection.objects.len())
+    }
+
     pub fn get(&self, collection: &str, key: &Key) -> Option<Arc<Object>> {
         self.0.read().collections.get(collection)?.objects.get(key).cloned()
     }

@@ -8,9 +8,13 @@ use super::*;
 
 const THINGS: &str = "things";
 
+fn open_in(folder: &Path) -> Result<Store, Error> {
+    Store::embedded(folder, Keyring::open(&folder.join("keys"), true)?)
+}
+
 fn open() -> (TempDir, Store) {
     let folder = TempDir::new().unwrap();
-    let store = Store::embedded(folder.path()).unwrap();
+    let store = open_in(folder.path()).unwrap();
     (folder, store)
 }
 
@@ -18,7 +22,7 @@ fn open() -> (TempDir, Store) {
 fn open_copy(folder: &TempDir) -> (TempDir, Result<Store, Error>) {
     let copy = TempDir::new().unwrap();
     assert!(Command::new("cp").arg("-aT").args([folder.path(), copy.path()]).status().unwrap().success());
-    let store = Store::embedded(copy.path());
+    let store = open_in(copy.path());
     (copy, store)
 }
 

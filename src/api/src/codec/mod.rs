@@ -2,6 +2,8 @@
 
 mod duplicates;
 pub mod protobuf;
+#[cfg(test)]
+mod tests;
 pub mod wire;
 pub mod yaml;
 

@@ -27,8 +27,8 @@ pub struct Writer<'a> {
     pub api_version: &'a str,
     pub manager: &'a str,
     pub subresource: &'a str,
-    /// The top-level field that this write cannot change, and so cannot come to own.
-    pub untouchable: &'a str,
+    /// The dotted paths that this write cannot change, and so cannot come to own.
+    pub unowned: &'a [&'a str],
     pub now: Timestamp,
 }
 
@@ -58,9 +58,7 @@ impl Writer<'_> {
     }
 
     fn ownable(&self, mut set: FieldSet) -> FieldSet {
-        for name in ["apiVersion", "kind", self.untouchable] {
-            set.children.remove(&format!("f:{name}"));
-        }
+        ["apiVersion", "kind"].iter().chain(self.unowned).for_each(|path| set.remove_field(path));
         if let Some(mut metadata) = set.children.remove("f:metadata") {
             metadata.children.retain(|edge, _| !UNOWNED_METADATA.contains(&&edge[2..]));
             set.add_child("f:metadata".into(), FieldSet { member: false, ..metadata });

@@ -40,6 +40,15 @@ impl FieldSet {
         });
     }
 
+    /// Removes the field at a dotted path, with all that is beneath it.
+    pub fn remove_field(&mut self, path: &str) {
+        let (name, rest) = path.split_once('.').unwrap_or((path, ""));
+        if let Some((edge, mut child)) = self.children.remove_entry(&format!("f:{name}")).filter(|_| !rest.is_empty()) {
+            child.remove_field(rest);
+            self.add_child(edge, child);
+        }
+    }
+
     pub fn intersection(&self, other: &Self) -> Self {
         let mut both = Self { member: self.member && other.member, ..Self::default() };
         for (edge, child) in &self.children {

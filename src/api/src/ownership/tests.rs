@@ -6,7 +6,7 @@ fn writer(manager: &str) -> Writer<'_> {
         api_version: "v1",
         manager,
         subresource: "",
-        untouchable: "status",
+        unowned: &["status"],
         now: Timestamp::UNIX_EPOCH,
     }
 }

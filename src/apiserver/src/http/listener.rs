@@ -43,7 +43,10 @@ pub fn serve(api: &Arc<Api>, listeners: Vec<std::net::TcpListener>, certificate:
     let front = Arc::new(Front {
         tls: coracle_pki::server_config(certificate)?.into(),
         clients: ClientVerifier::new(&api.authorities.client)?,
-        router: Router::new().fallback(super::handle).with_state(api.clone()),
+        router: Router::new()
+            .fallback(super::handle)
+            .layer(axum::middleware::from_fn_with_state(api.clone(), super::metrics::observe))
+            .with_state(api.clone()),
         room: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
     });
     for listener in listeners {

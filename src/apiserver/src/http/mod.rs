@@ -5,6 +5,7 @@ mod documents;
 mod health;
 mod input;
 mod listener;
+mod metrics;
 mod negotiate;
 mod objects;
 mod query;

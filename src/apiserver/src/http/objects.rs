@@ -44,7 +44,7 @@ pub(super) async fn serve(exchange: Exchange, body: Body) -> Result<Response, St
     } else if !fits_path {
         return Err(Status::method_not_allowed());
     } else if verb == "watch" {
-        return watch::serve(&exchange, kind).await;
+        return watch::serve(exchange, kind).await;
     }
     // On a task of its own, so that a client that hangs up cannot stop a write between its steps.
     let work = tokio::spawn(async move {

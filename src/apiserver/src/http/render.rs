@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use axum::http::{HeaderValue, StatusCode};
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use coracle_api::codec::{Encoding, protobuf, yaml};
 use coracle_api::json::{self, Json};
@@ -17,6 +17,14 @@ use super::Exchange;
 use super::negotiate::{self, Form, Format};
 use crate::pipeline::Listing;
 use crate::registry::Kind;
+
+/// Smaller answers are not worth the processor's time.
+const GZIP_FROM: usize = 128 << 10;
+
+fn gzip(body: &[u8]) -> Option<Bytes> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    std::io::Write::write_all(&mut encoder, body).and_then(|()| encoder.finish()).ok().map(Bytes::from)
+}
 
 pub fn response(code: u16, media_type: &'static str, body: Body) -> Response {
     let mut response = Response::new(body);
@@ -47,6 +55,7 @@ pub struct Renderer {
     columns: &'static [Column],
     /// What each row of a table carries: `None`, `Metadata` or `Object`.
     row_object: String,
+    accepts_gzip: bool,
 }
 
 impl Renderer {
@@ -67,11 +76,14 @@ impl Renderer {
             schema,
             columns,
             row_object,
+            accepts_gzip: exchange.header("accept-encoding").split(',').any(|coding| coding.trim() == "gzip"),
         })
     }
 
     pub fn respond(&self, code: u16, body: Bytes) -> Response {
-        response(code, self.format.encoding.media_type(), body.into())
+        let compressed = (self.accepts_gzip && body.len() > GZIP_FROM).then(|| gzip(&body)).flatten();
+        let headers = compressed.is_some().then_some([("content-encoding", "gzip"), ("vary", "Accept-Encoding")]);
+        (headers, response(code, self.format.encoding.media_type(), compressed.unwrap_or(body).into())).into_response()
     }
 
     pub fn encode(&self, value: &Value, schema: Option<&Type>) -> Bytes {

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
+use axum::extract::ws::{Message, WebSocket};
+use axum::extract::{FromRequestParts, WebSocketUpgrade};
 use axum::response::Response;
 use bytes::Bytes;
 use coracle_api::codec::Encoding;
@@ -28,7 +30,9 @@ const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
 const STALL_LIMIT: Duration = Duration::from_secs(30);
 const CHUNK: usize = 64 << 10;
 
-pub(super) async fn serve(exchange: &Exchange, kind: Arc<Kind>) -> Result<Response, Status> {
+pub(super) async fn serve(mut exchange: Exchange, kind: Arc<Kind>) -> Result<Response, Status> {
+    let upgrade = WebSocketUpgrade::from_request_parts(&mut exchange.head, &()).await.ok();
+    let exchange = &exchange;
     let (api, query) = (&exchange.api, &exchange.query);
     let (renderer, filter) = (Renderer::new(exchange, &kind)?, objects::filter(exchange, &kind)?);
     let media_type = match renderer.format.encoding {
@@ -62,15 +66,39 @@ pub(super) async fn serve(exchange: &Exchange, kind: Arc<Kind>) -> Result<Respon
         watcher,
         sender,
         pending: Vec::new(),
+        one_per_chunk: upgrade.is_some(),
         bookmarks: query.flag("allowWatchBookmarks"),
     };
     tokio::spawn(api.tasks.stopping().clone().run_until_cancelled_owned(async move {
         stream.run(initial, send_initial == Some(true), Instant::now() + Duration::from_secs(seconds.into())).await
     }));
+    if let Some(upgrade) = upgrade {
+        // A browser fails the connection unless one of the subprotocols that it offered is chosen.
+        let offered = exchange.header("sec-websocket-protocol").split(',').next().unwrap_or_default().trim().to_owned();
+        let is_text = media_type == Encoding::Json.media_type();
+        let upgrade = upgrade.protocols([offered]).max_message_size(CHUNK).read_buffer_size(4096);
+        return Ok(upgrade.on_upgrade(move |socket| relay(socket, receiver, is_text)));
+    }
     let chunks = futures::stream::poll_fn(move |context| {
         receiver.poll_recv(context).map(|chunk| chunk.map(Ok::<Bytes, Infallible>))
     });
     Ok(render::response(200, media_type, Body::from_stream(chunks)))
+}
+
+async fn relay(mut socket: WebSocket, mut events: mpsc::Receiver<Bytes>, is_text: bool) {
+    loop {
+        let event = tokio::select! {
+            event = events.recv() => event,
+            received = socket.recv() => if matches!(received, Some(Ok(_))) { continue } else { return },
+        };
+        let is_last = event.is_none();
+        let message = event.map_or(Message::Close(None), |event| {
+            if is_text { Message::text(&*String::from_utf8_lossy(&event)) } else { Message::Binary(event) }
+        });
+        if !matches!(tokio::time::timeout(STALL_LIMIT, socket.send(message)).await, Ok(Ok(()))) || is_last {
+            return;
+        }
+    }
 }
 
 struct Stream {
@@ -80,6 +108,8 @@ struct Stream {
     watcher: Watcher,
     sender: mpsc::Sender<Bytes>,
     pending: Vec<u8>,
+    /// A WebSocket frames the events itself.
+    one_per_chunk: bool,
     bookmarks: bool,
 }
 
@@ -154,14 +184,15 @@ impl Stream {
             let mut event = Writer::default();
             event.bytes(1, kind);
             event.message(2, |raw| raw.bytes(1, object));
-            self.pending.extend((event.0.len() as u32).to_be_bytes());
+            self.pending
+                .extend((!self.one_per_chunk).then(|| (event.0.len() as u32).to_be_bytes()).into_iter().flatten());
             self.pending.extend(event.0);
         } else {
             for part in [b"{\"type\":\"", kind.as_bytes(), b"\",\"object\":", object, b"}\n"] {
                 self.pending.extend_from_slice(part);
             }
         }
-        if self.pending.len() >= CHUNK { self.flush().await } else { Some(()) }
+        if self.one_per_chunk || self.pending.len() >= CHUNK { self.flush().await } else { Some(()) }
     }
 
     async fn flush(&mut self) -> Option<()> {

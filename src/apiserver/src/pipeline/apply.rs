@@ -11,18 +11,14 @@ use crate::access::Attributes;
 impl Call<'_> {
     fn writer(&self) -> Option<Writer<'_>> {
         let resource = &self.kind.resource;
-        let untouchable = match self.subresource {
-            "status" => "spec",
-            "approval" => "",
-            _ => resource.subresource("status").map_or("", |_| "status"),
-        };
+        let unowned = coracle_kinds::ownership::unowned_fields(resource, self.subresource);
         let manager = if self.caller.field_manager.is_empty() { "unknown" } else { &self.caller.field_manager };
         Some(Writer {
             schema: resource.schema?,
             api_version: &resource.api_version,
             manager,
             subresource: self.subresource,
-            untouchable,
+            unowned,
             now: time::now(),
         })
     }

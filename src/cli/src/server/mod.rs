@@ -19,7 +19,7 @@ use coracle_host::files;
 use coracle_host::tasks::Tasks;
 use coracle_network::RoutedPods;
 use coracle_pki::Authorities;
-use coracle_store::Store;
+use coracle_store::{Keyring, Store};
 pub use options::{DEFAULT_DATA_DIR, Options};
 pub use preflight::check_node_support;
 
@@ -146,7 +146,10 @@ async fn start_api(
         port: options.https_listen_port,
         access: coracle_apiserver::Settings::new(&options.cluster_domain),
     };
-    let api = Api::start(config, Store::embedded(&folder.join("db"))?, authorities, tasks).await?;
+    let store =
+        Store::embedded(&folder.join("db"), Keyring::open(&folder.join("secrets.keys"), options.secrets_encryption)?)?;
+    crate::secrets_encrypt::serve(&folder, store.backend.clone(), tasks)?;
+    let api = Api::start(config, store, authorities, tasks).await?;
     coracle_apiserver::serve(&api, listeners, &certificate)?;
     Ok(api)
 }

@@ -57,6 +57,9 @@ pub struct Options {
     /// Names the resolvers for everything outside the cluster
     #[arg(long, env = "CORACLE_RESOLV_CONF", default_value = "/etc/resolv.conf")]
     pub resolv_conf: PathBuf,
+    /// Encrypt Secrets on disk
+    #[arg(long, num_args = 0..=1, require_equals = true, default_value = "true", default_missing_value = "true", action = clap::ArgAction::Set)]
+    pub secrets_encryption: bool,
     /// Run no node: only the API, the controllers and the scheduler
     #[arg(long)]
     pub disable_agent: bool,

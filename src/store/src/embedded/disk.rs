@@ -9,13 +9,13 @@ use coracle_api::{Key, Object, Revision};
 use coracle_host::files::{self, At};
 
 use crate::Error;
+use crate::keyring::{Keyring, PLAIN};
 
 const FORMAT: u8 = 1;
 const FORMAT_FILE: &str = "format";
 const OBJECT_PREFIX: &str = "object/";
 const COUNTER_KEY: &str = "counter";
-/// The id of the encryption key of a record that is not encrypted.
-const PLAIN: u32 = 0;
+const SECRET_PREFIX: &str = "object/secrets/";
 
 /// Where the revisions stand.
 #[derive(Clone, Copy)]
@@ -31,38 +31,40 @@ pub struct Contents {
     pub objects: Vec<(Arc<str>, Arc<Object>)>,
 }
 
+/// Records by key, as (revision, payload). One with no payload is removed.
 #[derive(Default)]
-pub struct Batch(sled::Batch);
+pub struct Batch(Vec<(String, Option<(Revision, Vec<u8>)>)>);
 
 impl Batch {
     pub fn set(&mut self, collection: &str, key: &Key, object: Option<&Object>) {
-        let key = format!("{OBJECT_PREFIX}{collection}/{}/{}", key.namespace, key.name).into_bytes();
-        match object {
-            Some(object) => self.0.insert(key, seal(object.meta.revision, object.json())),
-            None => self.0.remove(key),
-        }
+        let record = object.map(|object| (object.meta.revision, object.json().to_vec()));
+        self.0.push((format!("{OBJECT_PREFIX}{collection}/{}/{}", key.namespace, key.name), record));
     }
 
     pub fn set_counter(&mut self, counter: Counter) {
         let record = match counter {
-            Counter::Reserved(revision) => seal(revision, b"reserved"),
-            Counter::Stopped(revision) => seal(revision, b"stopped"),
+            Counter::Reserved(revision) => (revision, b"reserved".into()),
+            Counter::Stopped(revision) => (revision, b"stopped".into()),
         };
-        self.0.insert(COUNTER_KEY, record);
+        self.0.push((COUNTER_KEY.into(), Some(record)));
     }
 }
 
-fn seal(revision: Revision, payload: &[u8]) -> Vec<u8> {
-    let mut record = [&[FORMAT][..], &PLAIN.to_be_bytes(), &revision.to_be_bytes(), payload].concat();
+fn seal(key_id: u32, revision: Revision, payload: &[u8]) -> Vec<u8> {
+    let mut record = [&[FORMAT][..], &key_id.to_be_bytes(), &revision.to_be_bytes(), payload].concat();
     record.extend(crc32fast::hash(&record).to_be_bytes());
     record
 }
 
-fn unseal(record: &[u8]) -> Option<(Revision, &[u8])> {
+fn unseal(record: &[u8]) -> Option<(u32, Revision, &[u8])> {
     let (content, checksum) = record.split_last_chunk()?;
-    let (revision, payload) =
-        content.strip_prefix(&[FORMAT])?.strip_prefix(&PLAIN.to_be_bytes())?.split_first_chunk()?;
-    (crc32fast::hash(content) == u32::from_be_bytes(*checksum)).then_some((Revision::from_be_bytes(*revision), payload))
+    let (key_id, rest) = content.strip_prefix(&[FORMAT])?.split_first_chunk()?;
+    let (revision, payload) = rest.split_first_chunk()?;
+    (crc32fast::hash(content) == u32::from_be_bytes(*checksum)).then_some((
+        u32::from_be_bytes(*key_id),
+        Revision::from_be_bytes(*revision),
+        payload,
+    ))
 }
 
 pub struct Disk {
@@ -70,10 +72,11 @@ pub struct Disk {
     folder: PathBuf,
     log: File,
     synced_blobs: HashSet<PathBuf>,
+    keyring: Keyring,
 }
 
 impl Disk {
-    pub fn open(root: &Path) -> Result<(Self, Contents), Error> {
+    pub fn open(root: &Path, keyring: Keyring) -> Result<(Self, Contents), Error> {
         let (folder, format_file) = (root.join("sled"), root.join(FORMAT_FILE));
         files::create_folder(root, 0o700)?;
         let format = files::optional(fs::read_to_string(&format_file)).at(&format_file)?;
@@ -86,7 +89,7 @@ impl Disk {
         let config = sled::Config::new().path(&folder).cache_capacity(2 << 20).flush_every_ms(None);
         let db = config.open().map_err(|error| damaged(&folder, error))?;
         let log = File::open(folder.join("db")).at(&folder)?;
-        let mut disk = Self { db, folder, log, synced_blobs: HashSet::new() };
+        let mut disk = Self { db, folder, log, synced_blobs: HashSet::new(), keyring };
         // The format file comes last, so a first start that was cut short is simply done again.
         if format.is_none() && disk.db.is_empty() {
             let mut batch = Batch::default();
@@ -100,33 +103,77 @@ impl Disk {
             files::replace_durably(&format_file, format!("{FORMAT}\n"), 0o600)?;
             root.parent().map_or(Ok(()), files::sync)?;
         }
+        disk.reencrypt(false)?;
         Ok((disk, contents))
+    }
+
+    /// Calls `visit` with the key, the encryption key's id, the revision and the plain payload of each record.
+    fn scan(
+        &self,
+        prefix: &str,
+        mut visit: impl FnMut(&str, u32, Revision, Vec<u8>) -> Option<()>,
+    ) -> Result<(), Error> {
+        for entry in self.db.scan_prefix(prefix) {
+            let (key, record) = entry.map_err(|error| damaged(&self.folder, error))?;
+            let name = String::from_utf8_lossy(&key);
+            let bad_record = || damaged(&self.folder, format!("the record {name} fails its check"));
+            let (key_id, revision, payload) = unseal(&record).ok_or_else(bad_record)?;
+            visit(&name, key_id, revision, self.keyring.decrypt(key_id, &key, payload)?).ok_or_else(bad_record)?;
+        }
+        Ok(())
     }
 
     fn read(&self) -> Result<Contents, Error> {
         let (mut counter, mut objects) = (None, Vec::new());
-        for entry in self.db.iter() {
-            let (key, record) = entry.map_err(|error| damaged(&self.folder, error))?;
-            let key = String::from_utf8_lossy(&key);
-            let bad_record = || damaged(&self.folder, format!("the record {key} fails its check"));
-            let (revision, payload) = unseal(&record).ok_or_else(bad_record)?;
+        self.scan("", |key, _, revision, payload| {
             if let Some((collection, _)) = key.strip_prefix(OBJECT_PREFIX).and_then(|key| key.split_once('/')) {
-                let object = Object::parse(payload.to_vec().into()).map_err(|_| bad_record())?;
-                objects.push((collection.into(), Arc::new(object)));
+                objects.push((collection.into(), Arc::new(Object::parse(payload.into()).ok()?)));
             } else if key == COUNTER_KEY {
                 counter =
                     Some(if payload == b"stopped" { Counter::Stopped(revision) } else { Counter::Reserved(revision) });
             }
-        }
+            Some(())
+        })?;
         Ok(Contents {
             counter: counter.ok_or_else(|| damaged(&self.folder, "its revision counter is missing"))?,
             objects,
         })
     }
 
+    /// Brings every Secret to the current key, or to a new one. A crash in between is made good at the next start.
+    pub fn reencrypt(&mut self, with_new_key: bool) -> Result<(), Error> {
+        if with_new_key || self.keyring.lacks_a_key() {
+            self.keyring.add_key()?;
+        }
+        let mut batch = Batch::default();
+        self.scan(SECRET_PREFIX, |key, key_id, revision, payload| {
+            batch.0.extend((key_id != self.keyring.current()).then(|| (key.to_owned(), Some((revision, payload)))));
+            Some(())
+        })?;
+        self.write(batch)?;
+        self.keyring.drop_old_keys()
+    }
+
+    pub fn encryption_key(&self) -> Option<u32> {
+        Some(self.keyring.current()).filter(|id| *id != PLAIN)
+    }
+
     /// Writes the whole batch or none of it, and returns once it is on stable storage.
     pub fn write(&mut self, batch: Batch) -> Result<(), Error> {
-        let flushed = self.db.apply_batch(batch.0).and_then(|()| self.db.flush());
+        let mut records = sled::Batch::default();
+        for (key, record) in batch.0 {
+            match record {
+                Some((revision, payload)) if key.starts_with(SECRET_PREFIX) => {
+                    records.insert(
+                        key.as_bytes(),
+                        seal(self.keyring.current(), revision, &self.keyring.encrypt(key.as_bytes(), payload)?),
+                    );
+                }
+                Some((revision, payload)) => records.insert(key.as_bytes(), seal(PLAIN, revision, &payload)),
+                None => records.remove(key.as_bytes()),
+            }
+        }
+        let flushed = self.db.apply_batch(records).and_then(|()| self.db.flush());
         flushed.map_err(|error| Error::Storage(format!("cannot write to {}: {error}", self.folder.display())))?;
         // sled's flush only calls sync_file_range, and never syncs the files that hold large values.
         let blob_folder = self.folder.join("blobs");

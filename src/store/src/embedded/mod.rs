@@ -14,7 +14,7 @@ use disk::{Batch, Counter, Disk};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
-use crate::{Backend, Durability, Error, Mirror, Write};
+use crate::{Backend, Durability, Error, Keyring, Mirror, Write};
 
 /// Revisions left free below a batch in flight, for writes that do not wait for the disk.
 const GAP: Revision = 256;
@@ -54,6 +54,8 @@ struct State {
     write_at_stop: HashSet<Slot>,
     due: Option<Instant>,
     closing: bool,
+    encryption_key: Option<u32>,
+    rotation: Option<oneshot::Sender<Result<(), Error>>>,
 }
 
 fn slot(write: &Write) -> Slot {
@@ -68,8 +70,8 @@ impl State {
 }
 
 impl Embedded {
-    pub fn open(folder: &Path) -> Result<(Self, Arc<Mirror>), Error> {
-        let (mut disk, contents) = Disk::open(folder)?;
+    pub fn open(folder: &Path, keyring: Keyring) -> Result<(Self, Arc<Mirror>), Error> {
+        let (mut disk, contents) = Disk::open(folder, keyring)?;
         let (last, recovered_from_crash) = match contents.counter {
             Counter::Stopped(revision) => (revision, false),
             Counter::Reserved(revision) => (revision + 1, true),
@@ -80,7 +82,13 @@ impl Embedded {
         disk.write(batch)?;
 
         let mirror = Arc::new(Mirror::new(last, contents.objects));
-        let state = Mutex::new(State { last, reserved, free_until: reserved, ..State::default() });
+        let state = Mutex::new(State {
+            last,
+            reserved,
+            free_until: reserved,
+            encryption_key: disk.encryption_key(),
+            ..State::default()
+        });
         let shared = Arc::new(Shared { mirror: mirror.clone(), state, work: Condvar::new() });
         let for_writer = shared.clone();
         let writer = std::thread::Builder::new().name("store".into()).spawn(move || for_writer.run(disk))?;
@@ -114,6 +122,12 @@ impl Shared {
     fn run(&self, mut disk: Disk) -> Result<(), Error> {
         let mut state = self.state.lock();
         while !(state.closing && state.waiting.is_empty()) {
+            if let Some(reply) = state.rotation.take() {
+                let outcome = MutexGuard::unlocked(&mut state, || disk.reencrypt(true));
+                state.encryption_key = disk.encryption_key();
+                reply.send(outcome).ok();
+                continue;
+            }
             match state.due {
                 _ if !state.waiting.is_empty() => self.commit_batch(&mut state, &mut disk),
                 Some(due) if due <= Instant::now() => self.commit_batch(&mut state, &mut disk),
@@ -223,6 +237,17 @@ impl Backend for Embedded {
 
     fn recovered_from_crash(&self) -> bool {
         self.recovered_from_crash
+    }
+
+    fn encryption_key(&self) -> Option<u32> {
+        self.shared.state.lock().encryption_key
+    }
+
+    async fn rotate_key(&self) -> Result<(), Error> {
+        let (reply, answer) = oneshot::channel();
+        self.shared.state.lock().rotation = Some(reply);
+        self.shared.work.notify_one();
+        answer.await.map_err(|_| Error::Storage("another rotation took this one's place".into()))?
     }
 
     async fn close(&self) -> Result<(), Error> {

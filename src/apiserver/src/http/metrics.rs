@@ -1,0 +1,103 @@
+//! `/metrics`, under the names that dashboards know from upstream.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Instant;
+
+use axum::extract::{Request, State};
+use axum::middleware::Next;
+use axum::response::Response;
+use coracle_api::Status;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
+
+use super::{Query, Route, render};
+use crate::Api;
+
+type Labels = Vec<(&'static str, String)>;
+
+const SECONDS: [f64; 13] = [0.005, 0.025, 0.05, 0.1, 0.2, 0.4, 0.6, 1.0, 2.0, 5.0, 10.0, 30.0, 60.0];
+static REQUESTS: LazyLock<Family<Labels, Counter>> = LazyLock::new(Family::default);
+static DURATIONS: LazyLock<Family<Labels, Histogram>> =
+    LazyLock::new(|| Family::new_with_constructor(|| Histogram::new(SECONDS)));
+
+/// Only what is served has labels, so that requests cannot make up new series without end.
+fn labels(api: &Api, request: &Request) -> Option<Labels> {
+    let query = Query::parse(request.uri().query().unwrap_or_default());
+    let Route { attributes, api_version, .. } = Route::parse(request.method(), request.uri().path(), &query).ok()?;
+    let kind = api.registry.find(&api_version, &attributes.resource).ok()?;
+    let verb = match attributes.verb.as_str() {
+        "list" | "watch" => attributes.verb.to_uppercase(),
+        _ if attributes.verb.is_empty() => return None,
+        _ => request.method().to_string(),
+    };
+    let scope = if !attributes.name.is_empty() || verb == "POST" {
+        "resource"
+    } else if attributes.namespace.is_empty() {
+        "cluster"
+    } else {
+        "namespace"
+    };
+    let subresource = if attributes.subresource.is_empty() {
+        String::new()
+    } else {
+        kind.resource.subresource(&attributes.subresource)?.name.clone()
+    };
+    Some(vec![
+        ("component", "apiserver".into()),
+        ("dry_run", if query.has("dryRun") { "All" } else { "" }.into()),
+        ("group", attributes.group),
+        ("resource", attributes.resource),
+        ("scope", scope.into()),
+        ("subresource", subresource),
+        ("verb", verb),
+        ("version", attributes.version),
+    ])
+}
+
+/// The time counted ends when the answer begins.
+pub async fn observe(State(api): State<Arc<Api>>, request: Request, next: Next) -> Response {
+    let (labels, began) = (labels(&api, &request), Instant::now());
+    let response = next.run(request).await;
+    if let Some(mut labels) = labels {
+        DURATIONS.get_or_create(&labels).observe(began.elapsed().as_secs_f64());
+        labels.insert(0, ("code", response.status().as_str().into()));
+        REQUESTS.get_or_create(&labels).inc();
+    }
+    response
+}
+
+pub(super) fn report(api: &Api) -> Result<Response, Status> {
+    let [objects, checks, build]: [Family<Labels, Gauge>; 3] = Default::default();
+    for kind in api.registry.all().iter().filter(|kind| kind.resource.allows("watch")) {
+        objects
+            .get_or_create(&vec![("resource", kind.collection.to_string())])
+            .set(api.store.mirror.count(&kind.collection) as i64);
+    }
+    for (name, problem) in api.tasks.health() {
+        checks.get_or_create(&vec![("name", name), ("type", "readyz".into())]).set(problem.is_none().into());
+    }
+    build
+        .get_or_create(&vec![
+            ("git_version", coracle_api::full_version()),
+            ("platform", format!("linux/{}", coracle_api::architecture())),
+        ])
+        .set(1);
+
+    let mut registry = Registry::default();
+    registry.register("apiserver_request", "Requests, by what they asked for and their status code", REQUESTS.clone());
+    registry.register("apiserver_request_duration_seconds", "The time until an answer began", DURATIONS.clone());
+    registry.register("apiserver_storage_objects", "Stored objects", objects);
+    registry.register("kubernetes_healthcheck", "Whether a component is ready", checks);
+    registry.register("kubernetes_build_info", "The version, in the labels", build);
+    if let Some(usage) = coracle_host::usage::Usage::of_this_process() {
+        registry.register("process_cpu_seconds", "Processor time", ConstCounter::new(usage.cpu_seconds));
+        registry.register("process_resident_memory_bytes", "Resident memory", ConstGauge::new(usage.resident_bytes));
+        registry.register("process_open_fds", "Open descriptors", ConstGauge::new(usage.open_descriptors));
+    }
+    let mut text = String::new();
+    prometheus_client::encoding::text::encode(&mut text, &registry).map_err(Status::internal)?;
+    Ok(render::response(200, "application/openmetrics-text; version=1.0.0; charset=utf-8", text.into()))
+}

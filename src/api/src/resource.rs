@@ -99,6 +99,15 @@ impl Resource {
         self.plural == plural && self.group == group
     }
 
+    /// The warning that every request for this kind gets.
+    pub fn deprecation(&self) -> Option<&'static str> {
+        match (self.api_version.as_str(), self.kind.as_str()) {
+            ("v1", "Endpoints") => Some("v1 Endpoints is deprecated in v1.33+; use discovery.k8s.io/v1 EndpointSlice"),
+            ("v1", "ComponentStatus") => Some("v1 ComponentStatus is deprecated in v1.19+"),
+            _ => None,
+        }
+    }
+
     /// The fields that a selector may name, as (label, path in the object).
     pub fn selectable_fields(&self) -> impl Iterator<Item = (&'static str, &'static str)> + use<> {
         let row = SELECTABLE.iter().find(|(id, _)| id.rsplit_once('/') == Some((&self.api_version, &self.plural)));

@@ -67,7 +67,8 @@ pub fn import(store: &Store, Import { archive, name }: Import) -> anyhow::Result
             archive.display()
         )
     };
-    let file = File::open(source).with_context(|| format!("cannot open {}", archive.display()))?;
+    let file = File::open(source)
+        .with_context(|| format!("cannot open {}; give the path of an image archive", archive.display()))?;
     let (bar, template) = match file.metadata()?.len() {
         0 => (ProgressBar::no_length(), "Importing {bytes} {spinner}"),
         size => (ProgressBar::new(size), "Importing {wide_bar} {bytes}/{total_bytes} {spinner}"),

@@ -38,6 +38,11 @@ pub async fn register(kubelet: &Kubelet) -> anyhow::Result<()> {
     coracle_host::files::create_folder(&kubelet.config.root, 0o700)?;
     qos::create_tree(cpus())?;
     let node = report(kubelet).await?;
+    let (stored, given) = (node.value()["spec"]["podCIDR"].take(), &kubelet.config.pod_range);
+    anyhow::ensure!(
+        stored == **given,
+        "this node's pod range is {stored}, not {given}; start with the --cluster-cidr that the cluster was made with"
+    );
     Ok(renew_lease(kubelet, &node).await?)
 }
 

@@ -20,6 +20,8 @@ pub struct SandboxConfig {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SandboxState {
     pub running: bool,
+    /// It was set up and has not been stopped, though it may have died.
+    pub needs_stopping: bool,
     /// How often it has been started.
     pub generation: u32,
     /// Absent on the host's network, and once the sandbox is stopped.

@@ -46,6 +46,7 @@ pub(super) async fn serve(exchange: Exchange, body: Body) -> Result<Response, St
     } else if verb == "watch" {
         return watch::serve(exchange, kind).await;
     }
+    let limit = exchange.query.duration("timeout")?.map_or(TIMEOUT, |asked| asked.min(TIMEOUT));
     // On a task of its own, so that a client that hangs up cannot stop a write between its steps.
     let work = tokio::spawn(async move {
         let body = tokio::time::timeout(TIMEOUT, read_body(body)).await.map_err(|_| timed_out())??;
@@ -60,11 +61,11 @@ pub(super) async fn serve(exchange: Exchange, body: Body) -> Result<Response, St
         }
         Ok(response)
     });
-    tokio::time::timeout(TIMEOUT, work).await.map_err(|_| timed_out())?.map_err(Status::internal)?
+    tokio::time::timeout(limit, work).await.map_err(|_| timed_out())?.map_err(Status::internal)?
 }
 
 fn timed_out() -> Status {
-    Status::new(504, "Timeout", format!("Timeout: request did not complete within {TIMEOUT:?}"))
+    Status::new(504, "Timeout", "Timeout: request did not complete within the allotted timeout")
 }
 
 pub(super) fn filter(exchange: &Exchange, kind: &Kind) -> Result<Filter, Status> {
@@ -109,6 +110,7 @@ async fn list(exchange: &Exchange, kind: &Kind) -> Result<Listing, Status> {
 async fn answer(exchange: &Exchange, kind: &Arc<Kind>, caller: &mut Caller, body: &[u8]) -> Result<Response, Status> {
     let (attributes, resource) = (&exchange.route.attributes, &kind.resource);
     let renderer = Renderer::new(exchange, kind)?;
+    resource.deprecation().into_iter().for_each(|warning| caller.warn(warning));
     let schema = resource.subresource(&attributes.subresource).map_or(resource.schema, |part| part.schema);
     let verb = match attributes.verb.as_str() {
         "list" => return Ok(renderer.respond(200, renderer.list(&list(exchange, kind).await?))),

@@ -31,6 +31,17 @@ impl Query {
         self.switch(name).unwrap_or(false)
     }
 
+    /// As Go writes them: `32s`, `1m30s`. Zero counts as absent.
+    pub fn duration(&self, name: &str) -> Result<Option<std::time::Duration>, Status> {
+        let parsed = Some(self.text(name))
+            .filter(|text| !matches!(*text, "" | "0"))
+            .map(str::parse::<coracle_api::time::SignedDuration>)
+            .transpose();
+        let parsed =
+            parsed.map_err(|_| Status::bad_request(format!("the parameter {name} must be a duration, such as 30s")))?;
+        Ok(parsed.filter(|duration| duration.is_positive()).map(|duration| duration.unsigned_abs()))
+    }
+
     pub fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>, Status> {
         let refusal = |_| {
             Status::bad_request(format!(

@@ -56,6 +56,7 @@ pub struct Renderer {
     /// What each row of a table carries: `None`, `Metadata` or `Object`.
     row_object: String,
     accepts_gzip: bool,
+    pretty: bool,
 }
 
 impl Renderer {
@@ -76,11 +77,15 @@ impl Renderer {
             schema,
             columns,
             row_object,
+            pretty: exchange.query.flag("pretty"),
             accepts_gzip: exchange.header("accept-encoding").split(',').any(|coding| coding.trim() == "gzip"),
         })
     }
 
     pub fn respond(&self, code: u16, body: Bytes) -> Response {
+        let indented = || serde_json::to_vec_pretty(&serde_json::from_slice::<Value>(&body).ok()?).ok();
+        let body =
+            (self.pretty && self.format.encoding == Encoding::Json).then(indented).flatten().map_or(body, Bytes::from);
         let compressed = (self.accepts_gzip && body.len() > GZIP_FROM).then(|| gzip(&body)).flatten();
         let headers = compressed.is_some().then_some([("content-encoding", "gzip"), ("vary", "Accept-Encoding")]);
         (headers, response(code, self.format.encoding.media_type(), compressed.unwrap_or(body).into())).into_response()

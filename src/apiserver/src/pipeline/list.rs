@@ -105,3 +105,11 @@ impl Api {
         })
     }
 }
+
+#[test]
+fn a_token_expires_after_five_minutes_and_leaves_one_that_goes_on() {
+    let token = Token { revision: Some(7), begun: 1000, namespace: "ns".into(), name: "last".into() };
+    assert!(!token.has_expired(1300) && token.has_expired(1301));
+    let next = Token::decode(&token.expiry().continue_token.unwrap()).unwrap();
+    assert_eq!((next.revision, next.name.as_str(), next.has_expired(9999)), (None, "last", false));
+}

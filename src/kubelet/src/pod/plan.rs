@@ -55,7 +55,7 @@ impl Situation<'_> {
         };
         let retry_at = |name: &str| self.setbacks.get(name).map(|setback| setback.retry_at);
         if is_over {
-            plan.steps.extend((self.sandbox.running || self.sandbox.address.is_some()).then_some(Step::StopSandbox));
+            plan.steps.extend((self.sandbox.running || self.sandbox.needs_stopping).then_some(Step::StopSandbox));
         } else if !self.sandbox.running {
             plan.steps.extend(is_time(retry_at("")).then_some(Step::RunSandbox));
         } else {

@@ -22,7 +22,7 @@ fn attempt(name: &str, quick_exits: u32, end: Option<(i32, i64)>) -> ContainerSt
 fn decide(mut spec: Value, containers: Vec<ContainerState>, terminating: bool) -> (Plan, String) {
     spec["containers"] = json!([{"name": "app", "image": "i"}]);
     let pod = Pod::decode(json!({"spec": spec}).to_string().as_bytes()).unwrap();
-    let sandbox = SandboxState { running: true, generation: 1, address: None, containers };
+    let sandbox = SandboxState { running: true, generation: 1, containers, ..SandboxState::default() };
     let situation = Situation { pod: &pod, sandbox: &sandbox, setbacks: &HashMap::new(), terminating, now: at(1000) };
     (situation.plan(), situation.status([10, 0, 0, 1].into(), "test").phase.unwrap())
 }

@@ -231,7 +231,7 @@ impl Runtime for Builtin {
             return Ok(());
         }
         let (record, containers) = (sandbox.record(), sandbox.state.borrow().containers.clone());
-        if sandbox.is_running() && record.supervisor != 0 {
+        if sandbox.is_running() {
             for container in containers.iter().filter(|container| container.exit.is_none()) {
                 self.stop_container(id, &container.id, Duration::ZERO).await?;
             }
@@ -252,9 +252,9 @@ impl Runtime for Builtin {
                 .and_then(|()| files::remove_tree(&shared_memory))
         };
         spawn_blocking(clean).await??;
+        // Forgotten first: after a crash in between, the address must not be taken from its next holder.
+        sandbox.update(|record| (record.address, record.complete) = (None, false))?;
         if let Some(address) = record.address {
-            // Forgotten first: after a crash in between, the address must not be taken from its next holder.
-            sandbox.update(|record| record.address = None)?;
             self.network.detach(address).await?;
         }
         Ok(())

@@ -21,10 +21,11 @@ const RECORD_FILE: &str = "sandbox.json";
 pub struct Record {
     pub config: SandboxConfig,
     pub generation: u32,
-    /// Meaningful only while the supervisor answers on its socket.
+    /// As it last said itself.
+    #[serde(skip)]
     pub supervisor: u32,
     pub address: Option<IpAddr>,
-    /// False if the daemon stopped while it was setting the sandbox up.
+    /// From the end of its set-up until it is stopped.
     pub complete: bool,
 }
 
@@ -42,7 +43,12 @@ impl Sandbox {
         let saved =
             std::fs::read(folder.0.join(RECORD_FILE)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
         let record: Record = saved.unwrap_or_default();
-        let state = SandboxState { generation: record.generation, address: record.address, ..SandboxState::default() };
+        let state = SandboxState {
+            generation: record.generation,
+            address: record.address,
+            needs_stopping: record.complete,
+            ..SandboxState::default()
+        };
         Self { folder, state: watch::Sender::new(state), record: Mutex::new(record), sequence: Mutex::new(0) }
     }
 
@@ -53,7 +59,10 @@ impl Sandbox {
     pub fn update(&self, edit: impl FnOnce(&mut Record)) -> anyhow::Result<()> {
         let mut record = self.record.lock();
         edit(&mut record);
-        self.state.send_modify(|state| (state.generation, state.address) = (record.generation, record.address));
+        self.state.send_modify(|state| {
+            (state.generation, state.address, state.needs_stopping) =
+                (record.generation, record.address, record.complete)
+        });
         Ok(files::replace(&self.folder.0.join(RECORD_FILE), serde_json::to_vec(&*record)?, 0o600)?)
     }
 
@@ -79,6 +88,7 @@ impl Sandbox {
     pub async fn follow(self: &Arc<Self>) -> anyhow::Result<()> {
         let (mut socket, first) = ask(&self.folder, &Request::Watch).await?;
         *self.sequence.lock() = first.sequence;
+        self.record.lock().supervisor = first.pid;
         self.state.send_modify(|state| (state.running, state.containers) = (true, first.containers));
         let sandbox = self.clone();
         tokio::spawn(async move {

@@ -229,6 +229,7 @@ impl Supervisor {
     fn report(&self, error: Option<String>) -> Vec<u8> {
         protocol::control_frame(&Report {
             version: VERSION,
+            pid: std::process::id(),
             sequence: self.sequence,
             error,
             containers: self.records.clone(),

@@ -60,6 +60,7 @@ pub struct Start {
 #[derive(Serialize, Deserialize)]
 pub struct Report {
     pub version: u32,
+    pub pid: u32,
     /// Rises with every change, so that reports from different connections can be put in order.
     pub sequence: u64,
     pub error: Option<String>,

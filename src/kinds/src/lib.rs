@@ -1,23 +1,40 @@
 //! What sets each built-in kind apart: defaults, validation, update rules and columns. All of it is pure.
 
+mod admissionregistration;
+mod apiregistration;
 mod apps;
+mod autoscaling;
+mod batch;
 #[cfg(test)]
 mod cases;
+mod cel;
+mod certificates;
 pub mod columns;
+mod coordination;
 mod core;
 mod defaults;
 mod discovery;
 mod events;
 mod field;
+mod flowcontrol;
 mod hooks;
 pub mod metadata;
+mod networking;
+mod node;
 pub mod ownership;
+mod policy;
+mod rbac;
+mod resource;
+mod rules;
+mod scheduling;
+mod storage;
 
 pub use self::core::service::validation::cluster_addresses as validate_service_addresses;
 use coracle_api::Resource;
 pub use defaults::apply_defaults;
 pub use field::{Field, Findings};
 pub use hooks::{Conversion, Hooks, Part};
+pub use scheduling::SYSTEM_PRIORITY_CLASSES;
 
 /// One API group's share of the kind table.
 struct Group {
@@ -28,7 +45,26 @@ struct Group {
     defaults: &'static [(&'static str, defaults::Defaulter)],
 }
 
-const GROUPS: &[Group] = &[apps::GROUP, core::GROUP, discovery::GROUP, events::GROUP];
+const GROUPS: &[Group] = &[
+    admissionregistration::GROUP,
+    apiregistration::GROUP,
+    apps::GROUP,
+    autoscaling::GROUP,
+    batch::GROUP,
+    certificates::GROUP,
+    coordination::GROUP,
+    core::GROUP,
+    discovery::GROUP,
+    events::GROUP,
+    flowcontrol::GROUP,
+    networking::GROUP,
+    node::GROUP,
+    policy::GROUP,
+    rbac::GROUP,
+    resource::GROUP,
+    scheduling::GROUP,
+    storage::GROUP,
+];
 
 pub fn hooks(resource: &Resource) -> &'static Hooks {
     let id = format!("{}/{}", resource.version, resource.plural);

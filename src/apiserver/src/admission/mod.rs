@@ -1,5 +1,6 @@
 //! Admission: the checks and edits that depend on other objects or on who is asking.
 
+mod kind_rules;
 mod namespace_lifecycle;
 
 use std::sync::Arc;
@@ -47,7 +48,12 @@ pub trait Plugin: Send + Sync {
 
 /// In the order in which they run.
 pub fn plugins() -> Vec<Box<dyn Plugin>> {
-    vec![Box::new(namespace_lifecycle::NamespaceLifecycle)]
+    vec![
+        Box::new(namespace_lifecycle::NamespaceLifecycle),
+        Box::new(kind_rules::CertificateRequester),
+        Box::new(kind_rules::SystemPriorities),
+        Box::new(kind_rules::DeviceAdminAccess),
+    ]
 }
 
 impl Review<'_> {

@@ -1,5 +1,9 @@
+mod controller_revision;
+mod daemon_set;
 mod deployment;
 mod replica_set;
+mod stateful_set;
+mod workload;
 
 use coracle_api::json::Json;
 
@@ -8,8 +12,16 @@ use crate::columns::{self, Column};
 
 pub const GROUP: Group = Group {
     name: "apps",
-    kinds: &[("v1/deployments", &deployment::HOOKS), ("v1/replicasets", &replica_set::HOOKS)],
+    kinds: &[
+        ("v1/controllerrevisions", &controller_revision::HOOKS),
+        ("v1/daemonsets", &daemon_set::HOOKS),
+        ("v1/deployments", &deployment::HOOKS),
+        ("v1/replicasets", &replica_set::HOOKS),
+        ("v1/statefulsets", &stateful_set::HOOKS),
+    ],
     defaults: &[
+        ("apps.v1.DaemonSetSpec", daemon_set::defaults),
+        ("apps.v1.StatefulSetSpec", stateful_set::defaults),
         ("apps.v1.DeploymentSpec", deployment::defaults),
         ("apps.v1.ReplicaSetSpec", |spec| spec.or_set("replicas", 1)),
     ],

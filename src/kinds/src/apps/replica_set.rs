@@ -1,9 +1,20 @@
 use coracle_api::json::Json;
 
-use crate::Hooks;
+use super::workload;
 use crate::columns::{self, Column};
+use crate::{Hooks, Part};
 
-pub const HOOKS: Hooks = Hooks { generation: &["spec"], columns: COLUMNS, ..Hooks::PLAIN };
+pub const HOOKS: Hooks = Hooks {
+    generation: &["spec"],
+    validate: workload::validate_replicated,
+    parts: &[Part {
+        prepare: workload::prepare_status,
+        validate: |set| workload::validate_counts(&set.at("status"), &["fullyLabeledReplicas"]),
+        ..Part::STATUS
+    }],
+    columns: COLUMNS,
+    ..Hooks::PLAIN
+};
 
 pub const COLUMNS: &[Column] = &[
     columns::NAME,

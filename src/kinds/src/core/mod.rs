@@ -8,7 +8,7 @@ pub(crate) mod network;
 mod node;
 pub(crate) mod pod;
 mod resource_quota;
-mod resources;
+pub(crate) mod resources;
 pub(crate) mod service;
 mod service_account;
 mod templates;

@@ -17,13 +17,42 @@ from typing import Any
 
 TABLE = Path(__file__).resolve().parent.parent / "src/api/src/schema/table.txt"
 # In the order of discovery, preferred version first.
-SERVED = """v1 apiregistration.k8s.io/v1 apps/v1 events.k8s.io/v1 authentication.k8s.io/v1 authorization.k8s.io/v1
-    autoscaling/v2 autoscaling/v1 batch/v1 certificates.k8s.io/v1 certificates.k8s.io/v1beta1 networking.k8s.io/v1
-    policy/v1 rbac.authorization.k8s.io/v1 storage.k8s.io/v1 admissionregistration.k8s.io/v1 apiextensions.k8s.io/v1
-    scheduling.k8s.io/v1 coordination.k8s.io/v1 node.k8s.io/v1 discovery.k8s.io/v1 resource.k8s.io/v1
-    flowcontrol.apiserver.k8s.io/v1""".split()
-META_ROOTS = """Status DeleteOptions WatchEvent PartialObjectMetadata PartialObjectMetadataList APIGroup APIGroupList
-    APIResourceList APIVersions""".split()
+SERVED = [
+    "v1",
+    "apiregistration.k8s.io/v1",
+    "apps/v1",
+    "events.k8s.io/v1",
+    "authentication.k8s.io/v1",
+    "authorization.k8s.io/v1",
+    "autoscaling/v2",
+    "autoscaling/v1",
+    "batch/v1",
+    "certificates.k8s.io/v1",
+    "certificates.k8s.io/v1beta1",
+    "networking.k8s.io/v1",
+    "policy/v1",
+    "rbac.authorization.k8s.io/v1",
+    "storage.k8s.io/v1",
+    "admissionregistration.k8s.io/v1",
+    "apiextensions.k8s.io/v1",
+    "scheduling.k8s.io/v1",
+    "coordination.k8s.io/v1",
+    "node.k8s.io/v1",
+    "discovery.k8s.io/v1",
+    "resource.k8s.io/v1",
+    "flowcontrol.apiserver.k8s.io/v1",
+]
+META_ROOTS = [
+    "Status",
+    "DeleteOptions",
+    "WatchEvent",
+    "PartialObjectMetadata",
+    "PartialObjectMetadataList",
+    "APIGroup",
+    "APIGroupList",
+    "APIResourceList",
+    "APIVersions",
+]
 OUTSIDE_API = {
     "meta.v1": "apimachinery/pkg/apis/meta/v1",
     "apiextensions.v1": "apiextensions-apiserver/pkg/apis/apiextensions/v1",
@@ -76,9 +105,9 @@ def package_of(api_version: str) -> str:
 def read_file(text: str, package: Package) -> None:
     imports = {
         alias or path.split("/")[-1]: ".".join(path.split("/")[-2:])
-        for alias, path in re.findall(r'^\s*(?:import )?(\w*) ?"(k8s\.io/[\w./-]+)"$', text, re.M)
+        for alias, path in re.findall(r'^\s*(?:import )?(\w*) ?"(k8s\.io/[\w./-]+)"$', text, re.MULTILINE)
     }
-    for name, kind, value in re.findall(r'^\s*(?:const )?(\w+)\s+(\w+)\s+= "([^"]*)"', text, re.M):
+    for name, kind, value in re.findall(r'^\s*(?:const )?(\w+)\s+(\w+)\s+= "([^"]*)"', text, re.MULTILINE):
         package.constants[name] = (kind, value)
     markers: Markers = {}
     struct = None

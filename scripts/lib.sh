@@ -77,7 +77,7 @@ need_python_tools() {
         need_packages python3 python3-venv
         say "Installing the Python client, ruff and mypy into $tools"
         /usr/bin/python3 -m venv "$tools/python"
-        "$tools/python/bin/pip" install -q 'kubernetes==34.*' ruff mypy && touch "$tools/python/complete"
+        "$tools/python/bin/pip" install -q 'kubernetes==34.*' 'ruff==0.17.*' 'mypy==2.*' && touch "$tools/python/complete"
     fi
     PATH=$tools/python/bin:$PATH
 }

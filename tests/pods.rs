@@ -197,3 +197,64 @@ fn volumes_show_their_sources_and_follow_them() {
             .then_some(())
     });
 }
+
+#[test]
+fn probes_decide_readiness_and_restarts() {
+    let cluster = Cluster::with_busybox();
+    let mut web = script("trap 'exit 0' TERM; touch /tmp/alive; httpd -h /tmp; sleep 9999 & wait");
+    web["ports"] = json!([{"name": "http", "containerPort": 80}]);
+    web["startupProbe"] = json!({"tcpSocket": {"port": 80}, "periodSeconds": 1, "failureThreshold": 100});
+    web["readinessProbe"] =
+        json!({"httpGet": {"port": "http", "path": "/ready"}, "periodSeconds": 1, "timeoutSeconds": 30});
+    web["livenessProbe"] = json!({"exec": {"command": ["cat", "/tmp/alive"]}, "periodSeconds": 1, "timeoutSeconds": 30, "failureThreshold": 1});
+    create(&cluster, "web", web, json!({}));
+    let has_event = |pod: &str, text: &str| {
+        eventually(text, || cluster.kubectl(&format!("events --for pod/{pod}")).contains(text).then_some(()))
+    };
+    has_event("web", "Readiness probe failed: HTTP probe failed with statuscode: 404");
+    assert_eq!(status(&cluster, "web", "/ready"), false);
+    cluster.shell("web", "touch /tmp/ready").ok();
+    cluster.kubectl("wait --for=condition=Ready pod/web --timeout=100s");
+
+    let before = cluster.get("pod web");
+    cluster.dev(&["restart", Cluster::NAME, "--kill"]).ok();
+    cluster.shell("web", "true").ok();
+    assert_eq!(cluster.get("pod web"), before);
+    cluster.shell("web", "rm /tmp/alive");
+    has_event("web", "failed liveness probe, will be restarted");
+    cluster.kubectl("wait --for=jsonpath={.status.containerStatuses[0].restartCount}=1 pod/web --timeout=100s");
+
+    create(
+        &cluster,
+        "slow",
+        json!({"readinessProbe": {"exec": {"command": ["sleep", "777"]}, "periodSeconds": 3600, "timeoutSeconds": 3}}),
+        json!({}),
+    );
+    has_event("slow", "timed out after 3s");
+    eventually("the probe is killed", || (!cluster.shell("slow", "ps").ok().contains("777")).then_some(()));
+}
+
+#[test]
+fn hooks_and_sidecars_run_in_order() {
+    let cluster = Cluster::with_busybox();
+    let note = |text: &str| format!("echo {text} >> /notes/order");
+    let until_stopped =
+        |name: &str| format!("trap '{}; exit 0' TERM; touch /notes/{name}; sleep 9999 & wait", note(name));
+    let mounts = json!([{"name": "notes", "mountPath": "/notes"}]);
+    let mut main = script(&until_stopped("main"));
+    main["volumeMounts"] = mounts.clone();
+    let post_start =
+        format!("until [ -e /notes/main -a -e /notes/sidecar ]; do sleep 0.1; done; {}", note("postStart"));
+    main["lifecycle"] =
+        json!({"postStart": {"exec": script(&post_start)}, "preStop": {"exec": script(&note("preStop"))}});
+    let sidecar = json!({"name": "sidecar", "image": images::BUSYBOX, "restartPolicy": "Always", "command": ["sh", "-c", until_stopped("sidecar")], "volumeMounts": mounts});
+    let volumes =
+        json!([{"name": "notes", "hostPath": {"path": cluster.scratch("notes"), "type": "DirectoryOrCreate"}}]);
+    start(&cluster, "ordered", main, json!({"initContainers": [sidecar], "volumes": volumes}));
+    assert!(cluster.kubectl("get pod ordered").contains("2/2"));
+    cluster.kubectl("delete pod ordered");
+    assert_eq!(
+        std::fs::read_to_string(cluster.scratch("notes").join("order")).unwrap(),
+        "postStart\npreStop\nmain\nsidecar\n"
+    );
+}

@@ -16,7 +16,12 @@ pub struct Streams {
 pub enum Input {
     Stdin(Bytes),
     CloseStdin,
-    Resize { columns: u16, rows: u16 },
+    /// Ends a process that was started for this session.
+    Kill,
+    Resize {
+        columns: u16,
+        rows: u16,
+    },
 }
 
 #[derive(Debug)]

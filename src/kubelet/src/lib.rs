@@ -65,9 +65,9 @@ impl Kubelet {
             workers: Mutex::default(),
         });
         node::register(&kubelet).await?;
-        let (for_node, for_pods) = (kubelet.clone(), kubelet.clone());
+        let (for_node, for_pods, cache) = (kubelet.clone(), kubelet.clone(), pods::adopt(&kubelet).await);
         tasks.spawn("node-status", move || node::keep_alive(for_node.clone()));
-        tasks.spawn("kubelet", move || pods::run(for_pods.clone()));
+        tasks.spawn("kubelet", move || pods::run(for_pods.clone(), cache.clone()));
         Ok(kubelet)
     }
 

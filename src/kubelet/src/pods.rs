@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use coracle_api::types::core::v1::Pod;
 use coracle_api::{Typed, View};
+use coracle_client::Cache;
 use coracle_host::files;
 use coracle_runtime::SandboxState;
 use tokio::sync::{Notify, watch};
@@ -17,12 +18,18 @@ pub struct Handle {
     pub sandbox: watch::Receiver<SandboxState>,
 }
 
-pub async fn run(kubelet: Arc<Kubelet>) -> anyhow::Result<()> {
+/// Returns the cache of the node's pods, once each of them has its worker.
+pub async fn adopt(kubelet: &Arc<Kubelet>) -> Arc<Cache> {
     let cache = kubelet.caches.filtered(Pod::resource(), &format!("spec.nodeName={}", kubelet.config.node_name));
+    cache.synced().await;
+    dispatch(kubelet, cache.views());
+    cache
+}
+
+pub async fn run(kubelet: Arc<Kubelet>, cache: Arc<Cache>) -> anyhow::Result<()> {
     let changed = Arc::new(Notify::new());
     let notifier = changed.clone();
     let _subscription = cache.subscribe(move |_| notifier.notify_one());
-    cache.synced().await;
     dispatch(&kubelet, cache.views());
 
     let folders = files::list(&pod::Files::root(&kubelet.config))?;

@@ -7,6 +7,8 @@ use anyhow::Context;
 use coracle_host::files;
 use libcontainer::container::builder::ContainerBuilder;
 use libcontainer::syscall::syscall::SyscallType;
+use nix::sys::signal::{SigSet, Signal, kill, killpg};
+use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 
 use crate::supervisor::launch::{self, CONSOLE_SOCKET, STATE_ID, STATE_ROOT};
@@ -21,10 +23,24 @@ pub fn main() -> anyhow::Result<i32> {
     let mut arguments = std::env::args_os().skip(1).map(PathBuf::from);
     let (bundle, scratch) = (arguments.next().context("no bundle")?, arguments.next().context("no scratch folder")?);
     match start(&bundle, &scratch) {
-        Ok(pid) => launch::exit_code(nix::sys::wait::waitpid(pid, None)?).context("the process stopped"),
+        Ok(pid) => wait_for(pid),
         Err(error) => {
             fs::write(scratch.join(ERROR_FILE), launch::describe(&error))?;
             Ok(126)
+        }
+    }
+}
+
+/// SIGTERM kills the process, and those of its group.
+fn wait_for(pid: Pid) -> anyhow::Result<i32> {
+    let signals = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM]);
+    signals.thread_block()?;
+    loop {
+        if let Some(code) = launch::exit_code(waitpid(pid, Some(WaitPidFlag::WNOHANG))?) {
+            return Ok(code);
+        }
+        if signals.wait()? == Signal::SIGTERM {
+            killpg(pid, Signal::SIGKILL).or_else(|_| kill(pid, Signal::SIGKILL))?;
         }
     }
 }

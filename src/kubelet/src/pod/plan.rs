@@ -3,13 +3,15 @@
 use std::time::Duration;
 
 use coracle_api::access::OrEmpty;
+use coracle_api::pod::is_sidecar;
 use coracle_api::time::Timestamp;
-use coracle_runtime::ContainerLabels;
+use coracle_api::types::core::v1::Container;
+use coracle_runtime::{ContainerLabels, ContainerState};
 
-use super::{Situation, quick_exits_after, restart_time};
+use super::situation::{Situation, quick_exits_after, restart_time};
 
 /// Even a forced deletion lets a container hear its stop signal.
-const MIN_GRACE_SECONDS: i64 = 2;
+pub const MIN_GRACE: Duration = Duration::from_secs(2);
 /// The current attempt, and the one that `logs --previous` shows.
 const ATTEMPTS_KEPT: usize = 2;
 
@@ -17,7 +19,7 @@ const ATTEMPTS_KEPT: usize = 2;
 pub enum Step {
     RunSandbox,
     Start(ContainerLabels),
-    Stop { id: String, name: String, grace: Duration },
+    Stop { id: String, name: String, grace: Duration, message: String },
     Remove { id: String },
     StopSandbox,
 }
@@ -29,22 +31,39 @@ pub struct Plan {
 }
 
 impl Situation<'_> {
+    /// Sidecars outlast the containers that they serve, and stop one by one, the last first.
+    fn stops(&self) -> Vec<Step> {
+        let (pod, metadata) = (self.pod.spec.or_empty(), &self.pod.metadata);
+        let last_sidecar =
+            self.running().next_back().filter(|_| !self.has_work()).map(|(container, _)| &container.name);
+        let stop = |(container, state): (&Container, &ContainerState)| {
+            let (name, mut seconds) =
+                (&container.name, metadata.deletion_grace_period_seconds.or(pod.termination_grace_period_seconds));
+            let message = if last_sidecar == Some(name) {
+                seconds = metadata
+                    .deletion_timestamp
+                    .as_ref()
+                    .map(|deadline| deadline.0.duration_since(self.now).as_secs())
+                    .or(seconds);
+                format!("Stopping container {name}")
+            } else if self.is_ending() {
+                (!is_sidecar(container)).then(|| format!("Stopping container {name}"))?
+            } else if let Some(failure) = self.health(container, state).failure {
+                seconds = failure.grace_seconds.or(seconds);
+                format!("Container {name} failed {}, will be restarted", failure.check)
+            } else {
+                (container.image.or_empty() != state.labels.image)
+                    .then(|| format!("Container {name} definition changed, will be restarted"))?
+            };
+            let grace = Duration::from_secs(seconds.unwrap_or(30).clamp(0, u32::MAX.into()) as u64).max(MIN_GRACE);
+            Some(Step::Stop { id: state.id.clone(), name: name.clone(), grace, message })
+        };
+        self.running().filter_map(stop).collect()
+    }
+
     pub(super) fn plan(&self) -> Plan {
-        let mut plan = Plan::default();
-        let (spec, is_over) = (self.pod.spec.or_empty(), self.is_over());
-        let grace =
-            self.pod.metadata.deletion_grace_period_seconds.or(spec.termination_grace_period_seconds).unwrap_or(30);
-        for state in self.running() {
-            let is_outdated = self
-                .containers()
-                .iter()
-                .any(|own| own.name == state.labels.name && own.image.or_empty() != state.labels.image);
-            if self.terminating || is_outdated || coracle_api::pod::is_finished(self.pod) {
-                let grace = Duration::from_secs(grace.clamp(MIN_GRACE_SECONDS, u32::MAX.into()) as u64);
-                plan.steps.push(Step::Stop { id: state.id.clone(), name: state.labels.name.clone(), grace });
-            }
-        }
-        for container in self.init_containers().iter().chain(self.containers()) {
+        let mut plan = Plan { steps: self.stops(), wake_at: self.deadline().filter(|_| !self.is_ending()) };
+        for container in self.all() {
             plan.steps
                 .extend(self.attempts(container).skip(ATTEMPTS_KEPT).map(|old| Step::Remove { id: old.id.clone() }));
         }
@@ -54,7 +73,7 @@ impl Situation<'_> {
             ahead.is_none()
         };
         let retry_at = |name: &str| self.setbacks.get(name).map(|setback| setback.retry_at);
-        if is_over {
+        if self.is_over() {
             plan.steps.extend((self.sandbox.running || self.sandbox.needs_stopping).then_some(Step::StopSandbox));
         } else if !self.sandbox.running {
             plan.steps.extend(is_time(retry_at("")).then_some(Step::RunSandbox));

@@ -11,7 +11,7 @@ use coracle_api::types::core::v1::{
 };
 use coracle_runtime::ContainerState;
 
-use super::{Situation, restart_delay, restart_time};
+use super::situation::{Situation, restart_delay, restart_time};
 
 impl Situation<'_> {
     /// `runtime` prefixes container ids.
@@ -24,6 +24,7 @@ impl Situation<'_> {
         let address =
             if self.pod.spec.or_empty().host_network == Some(true) { Some(node_address) } else { self.sandbox.address };
         let address = address.map(|address| address.to_string()).or(before.pod_ip.clone());
+        let timed_out = self.is_overdue() && self.is_over();
         PodStatus {
             phase: Some(self.phase().into()),
             conditions: Some(self.conditions(&inits, &containers)),
@@ -35,6 +36,10 @@ impl Situation<'_> {
             init_container_statuses: (!inits.is_empty()).then_some(inits),
             container_statuses: Some(containers),
             observed_generation: self.pod.metadata.generation,
+            reason: timed_out.then(|| "DeadlineExceeded".into()).or(before.reason.clone()),
+            message: timed_out
+                .then(|| "Pod was active on the node longer than the specified deadline".into())
+                .or(before.message.clone()),
             ..before.clone()
         }
     }
@@ -46,7 +51,7 @@ impl Situation<'_> {
         if pod::is_finished(self.pod) {
             self.pod.status.or_empty().phase.or_empty()
         } else if self.is_over() {
-            if exits.all(|exit| exit == Some(Some(0))) { "Succeeded" } else { "Failed" }
+            if !self.is_overdue() && exits.all(|exit| exit == Some(Some(0))) { "Succeeded" } else { "Failed" }
         } else if exits.all(|exit| exit.is_some()) {
             "Running"
         } else {
@@ -62,7 +67,8 @@ impl Situation<'_> {
             Some(last) if !is_due => (state_of(last, runtime), previous),
             _ => (core::ContainerState { waiting: Some(self.waiting(container, last)), ..Default::default() }, last),
         };
-        let is_running = state.running.is_some();
+        let health = last.filter(|_| state.running.is_some()).map(|last| self.health(container, last));
+        let (started, ready) = health.map_or((false, false), |health| (health.started, health.started && health.ready));
         let has_succeeded = state.terminated.as_ref().is_some_and(|end| end.exit_code == 0);
         ContainerStatus {
             name: container.name.clone(),
@@ -70,8 +76,8 @@ impl Situation<'_> {
             image_id: last.map(|last| last.labels.image_id.clone()).unwrap_or_default(),
             container_id: last.map(|last| format!("{runtime}://{}", last.id)),
             restart_count: last.map_or(0, |last| last.labels.attempt as i32),
-            ready: if is_init { has_succeeded } else { is_running },
-            started: Some(is_running),
+            ready: if is_init && !pod::is_sidecar(container) { has_succeeded } else { ready },
+            started: Some(started),
             state: Some(state),
             last_state: Some(last_state.map(|last| state_of(last, runtime)).unwrap_or_default()),
             ..ContainerStatus::default()
@@ -86,22 +92,28 @@ impl Situation<'_> {
                 Some(format!("back-off {}s restarting failed container={}", restart_delay(last), container.name)),
             ),
             (None, Some(setback)) => (setback.reason, Some(setback.message.clone())),
-            _ if self.pending_init().is_some() => ("PodInitializing", None),
+            _ if self.initialized() < self.init_containers().len() => ("PodInitializing", None),
             _ => ("ContainerCreating", None),
         };
         ContainerStateWaiting { reason: Some(reason.into()), message }
     }
 
     fn conditions(&self, inits: &[ContainerStatus], containers: &[ContainerStatus]) -> Vec<PodCondition> {
-        let lacking = |statuses: &[ContainerStatus], reason: &'static str, what: &str| {
-            let names: Vec<_> =
-                statuses.iter().filter(|status| !status.ready).map(|status| status.name.as_str()).collect();
+        let lacking = |names: Vec<&str>, reason: &'static str, what: &str| {
             (!names.is_empty()).then(|| (reason, format!("containers with {what} status: [{}]", names.join(" "))))
         };
+        let sidecars = inits
+            .iter()
+            .zip(self.init_containers())
+            .filter(|(_, init)| pod::is_sidecar(init))
+            .map(|(status, _)| status);
+        let not_ready =
+            sidecars.chain(containers).filter(|status| !status.ready).map(|status| status.name.as_str()).collect();
+        let incomplete = inits[self.initialized()..].iter().map(|status| status.name.as_str()).collect();
         let unready = match self.phase() {
             "Succeeded" => Some(("PodCompleted", String::new())),
             "Failed" => Some(("PodFailed", String::new())),
-            _ => lacking(containers, "ContainersNotReady", "unready"),
+            _ => lacking(not_ready, "ContainersNotReady", "unready"),
         };
         let gates = self.pod.spec.or_empty().readiness_gates.or_empty().iter().map(|gate| &gate.condition_type);
         let closed =
@@ -110,7 +122,7 @@ impl Situation<'_> {
             closed.map(|gate| ("ReadinessGatesNotReady", format!("the readiness gate {gate:?} is not \"True\"")));
         let own = [
             ("PodReadyToStartContainers", (!self.sandbox.running).then(|| ("", String::new()))),
-            ("Initialized", lacking(inits, "ContainersNotInitialized", "incomplete")),
+            ("Initialized", lacking(incomplete, "ContainersNotInitialized", "incomplete")),
             ("Ready", unready.clone().or(gated)),
             ("ContainersReady", unready),
             ("PodScheduled", None),

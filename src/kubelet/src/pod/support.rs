@@ -4,14 +4,14 @@ use coracle_api::json::Json;
 use serde_json::Value;
 
 /// Those from `affinity` on are the scheduler's and the API server's business.
-const POD: &str = "containers initContainers volumes restartPolicy terminationGracePeriodSeconds dnsPolicy dnsConfig hostAliases hostname \
+const POD: &str = "containers initContainers volumes activeDeadlineSeconds restartPolicy terminationGracePeriodSeconds dnsPolicy dnsConfig hostAliases hostname \
     subdomain hostNetwork hostPID hostIPC enableServiceLinks securityContext readinessGates os overhead \
     affinity nodeName nodeSelector tolerations topologySpreadConstraints schedulerName priority priorityClassName \
     preemptionPolicy serviceAccount serviceAccountName automountServiceAccountToken";
 const POD_SECURITY: &str =
     "runAsUser runAsGroup runAsNonRoot supplementalGroups fsGroup fsGroupChangePolicy windowsOptions";
 const CONTAINER: &str = "name image imagePullPolicy command args workingDir env envFrom ports resources resizePolicy securityContext \
-    volumeMounts stdin stdinOnce tty terminationMessagePath terminationMessagePolicy";
+    volumeMounts livenessProbe readinessProbe startupProbe lifecycle stdin stdinOnce tty terminationMessagePath terminationMessagePolicy";
 const CONTAINER_SECURITY: &str =
     "runAsUser runAsGroup runAsNonRoot capabilities readOnlyRootFilesystem allowPrivilegeEscalation windowsOptions";
 
@@ -60,7 +60,16 @@ pub fn unsupported(spec: &Value) -> Vec<String> {
     for list in ["initContainers", "containers"] {
         for (index, container) in spec[list].items().iter().enumerate() {
             let path = format!("spec.{list}[{index}]");
-            allow(&path, container, CONTAINER);
+            let is_sidecar = list == "initContainers" && container["restartPolicy"] == "Always";
+            allow(&path, container, &format!("{CONTAINER} {}", if is_sidecar { "restartPolicy" } else { "" }));
+            allow(&format!("{path}.lifecycle"), &container["lifecycle"], "postStart preStop");
+            for probe in ["livenessProbe", "readinessProbe", "startupProbe"] {
+                allow(
+                    &format!("{path}.{probe}"),
+                    &serde_json::json!({"grpc": !container[probe]["grpc"].is_null()}),
+                    "",
+                );
+            }
             allow(&format!("{path}.securityContext"), &container["securityContext"], CONTAINER_SECURITY);
             allow(&format!("{path}.resources"), &container["resources"], "requests limits");
             allow(&format!("{path}.resources.limits"), &container["resources"]["limits"], "cpu memory");

@@ -1,10 +1,12 @@
+use std::collections::HashMap;
 use std::time::Duration;
 
-use coracle_api::Typed;
-use coracle_runtime::{ContainerLabels, Exit};
+use coracle_api::{Typed, time};
+use coracle_runtime::{ContainerLabels, ContainerState, Exit, SandboxState};
 use serde_json::{Value, json};
 
 use super::plan::{Plan, Step};
+use super::situation::Situation;
 use super::*;
 
 fn at(seconds: i64) -> Timestamp {
@@ -21,9 +23,17 @@ fn attempt(name: &str, quick_exits: u32, end: Option<(i32, i64)>) -> ContainerSt
 /// The plan and phase at time 1000, of a pod with the container `app`.
 fn decide(mut spec: Value, containers: Vec<ContainerState>, terminating: bool) -> (Plan, String) {
     spec["containers"] = json!([{"name": "app", "image": "i"}]);
-    let pod = Pod::decode(json!({"spec": spec}).to_string().as_bytes()).unwrap();
+    let pod = Pod::decode(json!({"spec": spec, "status": {"startTime": time::format(at(0))}}).to_string().as_bytes())
+        .unwrap();
     let sandbox = SandboxState { running: true, generation: 1, containers, ..SandboxState::default() };
-    let situation = Situation { pod: &pod, sandbox: &sandbox, setbacks: &HashMap::new(), terminating, now: at(1000) };
+    let situation = Situation {
+        pod: &pod,
+        sandbox: &sandbox,
+        setbacks: &HashMap::new(),
+        findings: HashMap::new(),
+        terminating,
+        now: at(1000),
+    };
     (situation.plan(), situation.status([10, 0, 0, 1].into(), "test").phase.unwrap())
 }
 
@@ -71,7 +81,15 @@ fn init_containers_run_in_turn_and_a_failure_can_end_the_pod() {
 #[test]
 fn a_deleted_pod_stops_its_containers_and_then_its_sandbox() {
     let steps = |end| decide(json!({"terminationGracePeriodSeconds": 7}), vec![attempt("app", 0, end)], true).0.steps;
-    assert_eq!(steps(None), [Step::Stop { id: "app".into(), name: "app".into(), grace: Duration::from_secs(7) }]);
+    assert_eq!(
+        steps(None),
+        [Step::Stop {
+            id: "app".into(),
+            name: "app".into(),
+            grace: Duration::from_secs(7),
+            message: "Stopping container app".into()
+        }]
+    );
     assert_eq!(steps(Some((0, 1))), [Step::StopSandbox]);
 }
 
@@ -88,4 +106,32 @@ fn a_security_setting_that_cannot_be_enforced_is_named() {
         support::unsupported(&json!({"hostUsers": true, "containers": [container]})),
         ["spec.containers[0].securityContext.seLinuxOptions"]
     );
+}
+
+#[test]
+fn sidecars_start_first_come_back_and_stop_last() {
+    let sidecar = |name: &str| json!({"name": name, "image": "i", "restartPolicy": "Always"});
+    let spec = json!({"restartPolicy": "Never", "initContainers": [sidecar("one"), sidecar("two")]});
+    let stopped = |plan: Plan| {
+        Vec::from_iter(
+            plan.steps
+                .into_iter()
+                .filter_map(|step| if let Step::Stop { name, .. } = step { Some(name) } else { None }),
+        )
+    };
+    let (up, down) = (|name| attempt(name, 0, None), |name| attempt(name, 0, Some((0, 1))));
+    assert_eq!(started(&decide(spec.clone(), vec![up("one")], false).0), ["two"]);
+    assert_eq!(started(&decide(spec.clone(), vec![down("one"), up("two"), up("app")], false).0), ["one"]);
+    assert_eq!(stopped(decide(spec.clone(), vec![up("one"), up("two"), up("app")], true).0), ["app"]);
+    assert_eq!(stopped(decide(spec.clone(), vec![up("one"), up("two"), down("app")], false).0), ["two"]);
+    assert_eq!(decide(spec, vec![down("one"), down("two"), down("app")], false).1, "Succeeded");
+}
+
+#[test]
+fn a_pod_fails_at_its_deadline() {
+    let run =
+        |seconds: i64, end| decide(json!({"activeDeadlineSeconds": seconds}), vec![attempt("app", 0, end)], false);
+    assert_eq!(run(1500, None).0, Plan { steps: Vec::new(), wake_at: Some(at(1500)) });
+    assert!(matches!(run(900, None).0.steps[..], [Step::Stop { .. }]));
+    assert_eq!(run(900, Some((0, 901))).1, "Failed");
 }

@@ -95,16 +95,23 @@ async fn until_drained(
     }
 }
 
+/// The helper has not been reaped while its input is fed, so the id is still its own.
+fn ask_to_kill(helper: Option<u32>) {
+    helper
+        .inspect(|pid| _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(*pid as i32), nix::sys::signal::SIGTERM));
+}
+
 async fn relay_pipes(child: &mut Child, mut input: Receiver<Input>, output: &Sender<Output>) {
-    let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+    let helper = child.id();
+    let (mut stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
     let has_output = stdout.is_some() || stderr.is_some();
     let feed = async move {
-        let Some(mut stdin) = stdin else { return };
         while let Some(next) = input.recv().await {
-            match next {
-                Input::Stdin(data) if stdin.write_all(&data).await.is_ok() => {}
-                Input::Resize { .. } => {}
-                _ => return,
+            match (next, &mut stdin) {
+                (Input::Stdin(data), Some(pipe)) => _ = pipe.write_all(&data).await,
+                (Input::CloseStdin, _) => stdin = None,
+                (Input::Kill, _) => ask_to_kill(helper),
+                _ => {}
             }
         }
     };
@@ -132,12 +139,13 @@ async fn relay_terminal(
     let listener = listener.into_inner();
     let master = tokio::task::spawn_blocking(move || launch::receive_console(&listener)).await??;
     launch::set_nonblocking(&master)?;
-    let master = coracle_host::files::readiness(master)?;
+    let (master, helper) = (coracle_host::files::readiness(master)?, child.id());
     let feed = async {
         while let Some(next) = input.recv().await {
             match next {
                 Input::Stdin(data) => _ = write_terminal(&master, &data).await,
                 Input::Resize { columns, rows } => launch::resize(&master, columns, rows),
+                Input::Kill => ask_to_kill(helper),
                 Input::CloseStdin => _ = write_terminal(&master, b"\x04").await,
             }
         }
@@ -172,6 +180,7 @@ pub fn attach(socket: UnixStream, container: String) -> Session {
             let frames = match next {
                 Input::Stdin(data) => data.chunks(CHUNK).flat_map(|chunk| frame(STDIN, chunk)).collect(),
                 Input::CloseStdin => frame(STDIN, &[]),
+                Input::Kill => continue,
                 Input::Resize { columns, rows } => frame(RESIZE, &[columns.to_be_bytes(), rows.to_be_bytes()].concat()),
             };
             writer.write_all(&frames).await.ok();

@@ -1,5 +1,8 @@
 //! The task that carries out a pod's plans and reports its status.
 
+mod running;
+mod starting;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,20 +14,16 @@ use coracle_api::types::core::v1::{Container, Pod};
 use coracle_api::{Typed, View, pod};
 use coracle_client::{DeleteOptions, Event, Request};
 use coracle_host::tasks::{back_off, catch_panic};
-use coracle_image::{Image, ImageName};
-use coracle_runtime::{ContainerLabels, SandboxConfig, SandboxState, cgroups};
+use coracle_runtime::{SandboxState, cgroups};
 use tokio::sync::watch;
-use tokio::task::{JoinSet, spawn_blocking};
-use tokio::time::{Instant, sleep};
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
 
-use super::environment::Sources;
 use super::plan::Step;
+use super::situation::Situation;
 use super::volumes::Volumes;
-use super::{Desired, Files, Setback, Situation, container, files, support};
+use super::{Desired, Files, Setback, support};
 use crate::{Kubelet, qos};
-
-/// A failed start: its reason, as a status or an event names it, and its cause.
-type Failure = (&'static str, anyhow::Error);
 
 /// Returns once the pod is deleted and nothing of it is left on the node.
 pub async fn work(kubelet: Arc<Kubelet>, desired: watch::Receiver<Desired>, sandbox: watch::Receiver<SandboxState>) {
@@ -35,8 +34,7 @@ pub async fn work(kubelet: Arc<Kubelet>, desired: watch::Receiver<Desired>, sand
         sandbox,
         pod,
         setbacks: HashMap::new(),
-        stopping: HashMap::new(),
-        stops: JoinSet::new(),
+        running: running::Running::default(),
         refused: Vec::new(),
         volumes: Volumes::default(),
     };
@@ -72,9 +70,7 @@ struct Worker {
     /// The newest version known, from the watch or from a write.
     pod: View<Pod>,
     setbacks: HashMap<String, Setback>,
-    /// The grace that each container that is being stopped was given.
-    stopping: HashMap<String, Duration>,
-    stops: JoinSet<anyhow::Result<()>>,
+    running: running::Running,
     /// The fields that have been reported as unsupported.
     refused: Vec<String>,
     volumes: Volumes,
@@ -93,6 +89,8 @@ impl Worker {
             if sandbox.running && !terminating && self.volumes.is_stale() {
                 self.sync_volumes().await.unwrap_or_else(|error| self.warn("", "FailedMount", format!("{error:#}")));
             }
+            self.follow_probes(&sandbox);
+            let mut findings = self.running.findings.subscribe();
             let situation = self.situation(&sandbox, terminating);
             let (plan, is_over) = (situation.plan(), situation.is_over());
             let mut acted = false;
@@ -116,13 +114,21 @@ impl Worker {
                 }
                 changed = self.sandbox.changed() => changed.context("the sandbox was removed")?,
                 () = sleep(plan.wake_at.map_or(Duration::MAX, |deadline| time::until(deadline, time::now()))) => {}
-                Some(stopped) = self.stops.join_next() => stopped?.inspect_err(|_| self.stopping.clear())?,
+                _ = findings.changed() => {}
+                stopped = self.running.next_stopped() => stopped?,
             }
         }
     }
 
     fn situation<'a>(&'a self, sandbox: &'a SandboxState, terminating: bool) -> Situation<'a> {
-        Situation { pod: &self.pod, sandbox, setbacks: &self.setbacks, terminating, now: time::now() }
+        Situation {
+            pod: &self.pod,
+            sandbox,
+            setbacks: &self.setbacks,
+            findings: self.running.findings.borrow().clone(),
+            terminating,
+            now: time::now(),
+        }
     }
 
     fn learn(&mut self, pod: Option<View<Pod>>) {
@@ -152,19 +158,33 @@ impl Worker {
             .find_map(|(list, containers)| Some((list, containers.iter().find(|container| container.name == name)?)))
     }
 
-    fn record(&self, container: &str, event: Event) {
-        let event = self
-            .container(container)
-            .map_or(event.clone(), |(list, _)| event.in_field(&format!("spec.{list}{{{container}}}")));
-        self.kubelet.recorder.record(event);
+    /// About a container, or for the empty name about the pod.
+    fn event(&self, container: &str, event: Event) -> Event {
+        self.container(container)
+            .map_or(event.clone(), |(list, _)| event.in_field(&format!("spec.{list}{{{container}}}")))
     }
 
     fn note(&self, container: &str, reason: &'static str, message: String) {
-        self.record(container, Event::normal(Pod::resource(), self.pod.meta(), reason, message));
+        self.kubelet
+            .recorder
+            .record(self.event(container, Event::normal(Pod::resource(), self.pod.meta(), reason, message)));
     }
 
     fn warn(&self, container: &str, reason: &'static str, message: String) {
-        self.record(container, Event::warning(Pod::resource(), self.pod.meta(), reason, message));
+        self.warner(container, reason)(message);
+    }
+
+    /// For tasks that outlive this borrow.
+    fn warner(&self, container: &str, reason: &'static str) -> impl Fn(String) + Send + Sync + use<> {
+        let (recorder, blank) = (
+            self.kubelet.recorder.clone(),
+            self.event(container, Event::warning(Pod::resource(), self.pod.meta(), reason, "")),
+        );
+        move |message| {
+            let mut event = blank.clone();
+            event.message = message;
+            recorder.record(event);
+        }
     }
 
     /// Keeps a pod that asks for what cannot be done from starting.
@@ -201,136 +221,14 @@ impl Worker {
                 let outcome = self.start(labels).await;
                 self.settle(&name, outcome);
             }
-            Step::Stop { id, name, grace } => {
-                if self.stopping.get(&id).is_none_or(|given| grace < *given) {
-                    if self.stopping.insert(id.clone(), grace).is_none() {
-                        self.note(&name, "Killing", format!("Stopping container {name}"));
-                    }
-                    self.stops.spawn(async move { runtime.stop_container(&uid, &id, grace).await });
-                }
+            Step::Stop { id, name, grace, message } => {
+                self.begin_stop(id, &name, grace, message);
                 return Ok(false);
             }
-            Step::Remove { id } => {
-                self.stopping.remove(&id);
-                runtime.remove_container(&uid, &id).await?;
-            }
+            Step::Remove { id } => runtime.remove_container(&uid, &id).await?,
             Step::StopSandbox => runtime.stop_sandbox(&uid).await?,
         }
         Ok(true)
-    }
-
-    fn settle(&mut self, container: &str, outcome: Result<(), Failure>) {
-        let failures = self.setbacks.remove(container).map_or(1, |before| before.failures + 1);
-        let Err((reason, error)) = outcome else { return };
-        let message = format!("{error:#}");
-        let (event, reason) = if container.is_empty() { (reason, "ContainerCreating") } else { ("Failed", reason) };
-        self.warn(container, event, message.clone());
-        // A registry is spared; what is missing on this side may be there any moment.
-        let (first, most) = if reason == "ErrImagePull" { (10, 300) } else { (1, 10) };
-        let retry_at = time::after(
-            time::now(),
-            back_off(failures, Duration::from_secs(first), Duration::from_secs(most)).as_secs() as i64,
-        );
-        let reason = if reason == "ErrImagePull" && failures > 1 { "ImagePullBackOff" } else { reason };
-        self.setbacks.insert(container.to_owned(), Setback { reason, message, failures, retry_at });
-    }
-
-    fn address(&self) -> std::net::IpAddr {
-        self.sandbox.borrow().address.unwrap_or(self.kubelet.config.node_address)
-    }
-
-    async fn sync_volumes(&mut self) -> anyhow::Result<()> {
-        self.volumes.sync(&Sources { kubelet: &self.kubelet, pod: &self.pod, address: self.address() }).await
-    }
-
-    async fn run_sandbox(&self) -> anyhow::Result<()> {
-        let (spec, cgroup, limits) = (self.pod.spec.or_empty(), qos::cgroup(&self.pod), qos::pod_limits(&self.pod));
-        let config = SandboxConfig {
-            id: self.uid().to_owned(),
-            hostname: files::hostname(&self.pod, &self.kubelet.config),
-            host_network: spec.host_network == Some(true),
-            host_pid: spec.host_pid == Some(true),
-            host_ipc: spec.host_ipc == Some(true),
-            cgroup: cgroup.clone(),
-        };
-        spawn_blocking(move || cgroups::apply(&cgroup, &limits)).await??;
-        self.kubelet.runtime.run_sandbox(config).await
-    }
-
-    async fn start(&mut self, labels: ContainerLabels) -> Result<(), Failure> {
-        let Some(container) = self.container(&labels.name).map(|(_, container)| container.clone()) else {
-            return Ok(());
-        };
-        let Some(image) = self.image(&container).await? else { return Ok(()) };
-        let sources = Sources { kubelet: &self.kubelet, pod: &self.pod, address: self.address() };
-        let config = container::configure(&sources, &container, labels, image)
-            .await
-            .map_err(|error| ("CreateContainerConfigError", error))?;
-        self.kubelet
-            .runtime
-            .start_container(self.uid(), config)
-            .await
-            .map_err(|error| ("CreateContainerError", error))?;
-        let name = &container.name;
-        self.note(name, "Created", format!("Created container: {name}"));
-        let last = self
-            .sandbox
-            .borrow()
-            .containers
-            .iter()
-            .rfind(|state| state.labels.name == *name)
-            .and_then(|state| state.exit.clone());
-        match last.filter(|exit| exit.reason == "StartError") {
-            Some(exit) => self.warn(name, "Failed", format!("Error: {}", exit.message)),
-            None => self.note(name, "Started", format!("Started container {name}")),
-        }
-        Ok(())
-    }
-
-    /// `None` if the pod's spec changed, or it was deleted, during the pull.
-    async fn image(&mut self, container: &Container) -> Result<Option<Image>, Failure> {
-        let (runtime, written) = (self.kubelet.runtime.clone(), container.image.or_empty());
-        let name: ImageName = written.parse().map_err(|error| ("InvalidImageName", error))?;
-        match (
-            runtime.image(&name).await.map_err(|error| ("ImageInspectError", error))?,
-            container.image_pull_policy.or_empty(),
-        ) {
-            (Some(image), "IfNotPresent" | "Never") => {
-                self.note(&container.name, "Pulled", format!("Container image {written:?} already present on machine"));
-                return Ok(Some(image));
-            }
-            (None, "Never") => {
-                return Err((
-                    "ErrImageNeverPull",
-                    anyhow::anyhow!(
-                        "Container image {written:?} is not present with pull policy of Never; import it first"
-                    ),
-                ));
-            }
-            _ => self.note(&container.name, "Pulling", format!("Pulling image {written:?}")),
-        }
-        let (sandbox, began) = (self.sandbox.borrow().clone(), Instant::now());
-        self.report(&sandbox, false).await.ok();
-        let (mut desired, generation) = (self.desired.clone(), self.pod.meta().generation);
-        let outdated = async move {
-            desired.wait_for(|now| now.removed || now.pod.meta().generation > generation).await.map(drop)
-        };
-        let pulled = tokio::select! {
-            pulled = async { runtime.pull(&name).await?; runtime.image(&name).await?.context("it is missing after the pull") } => pulled,
-            _ = outdated => return Ok(None),
-        };
-        let cure = |error: anyhow::Error| {
-            anyhow::anyhow!(
-                "Failed to pull image {written:?}: {error:#}. Check its name, or import it and set imagePullPolicy: IfNotPresent"
-            )
-        };
-        let image = pulled.map_err(|error| ("ErrImagePull", cure(error)))?;
-        self.note(
-            &container.name,
-            "Pulled",
-            format!("Successfully pulled image {written:?} in {:.3?}", began.elapsed()),
-        );
-        Ok(Some(image))
     }
 
     fn add_termination_messages(&self, sandbox: &mut SandboxState) {

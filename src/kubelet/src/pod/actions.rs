@@ -1,0 +1,115 @@
+//! What probes and hooks do: run a command, fetch a URL, open a connection or wait.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use coracle_api::IntOrString;
+use coracle_api::access::OrEmpty;
+use coracle_api::types::core::v1::{Container, HTTPGetAction, LifecycleHandler};
+use coracle_host::session::{Input, Output, Session, Streams};
+use coracle_runtime::Runtime;
+
+/// How much of a command's output an event shows.
+const MAX_OUTPUT: usize = 1024;
+
+/// A running container.
+#[derive(Clone)]
+pub struct Target {
+    pub runtime: Arc<dyn Runtime>,
+    pub sandbox: String,
+    pub id: String,
+    pub container: Container,
+    pub address: IpAddr,
+}
+
+/// Kills the command if its caller stops waiting.
+struct Command(Session);
+
+impl Drop for Command {
+    fn drop(&mut self) {
+        self.0.input.try_send(Input::Kill).ok();
+    }
+}
+
+impl Target {
+    pub async fn perform(&self, action: &LifecycleHandler) -> anyhow::Result<()> {
+        match action {
+            LifecycleHandler { exec: Some(exec), .. } => self.run(exec.command.or_empty().to_vec()).await,
+            LifecycleHandler { http_get: Some(request), .. } => self.fetch(request).await,
+            LifecycleHandler { tcp_socket: Some(socket), .. } => {
+                let address = self.endpoint(&socket.host, &socket.port)?;
+                tokio::net::TcpStream::connect(address).await.map(drop).with_context(|| format!("dial tcp {address}"))
+            }
+            LifecycleHandler { sleep: Some(sleep), .. } => {
+                tokio::time::sleep(Duration::from_secs(sleep.seconds.clamp(0, u32::MAX.into()) as u64)).await;
+                Ok(())
+            }
+            _ => bail!("it names no action"),
+        }
+    }
+
+    async fn run(&self, words: Vec<String>) -> anyhow::Result<()> {
+        let streams = Streams { stdout: true, stderr: true, ..Streams::default() };
+        let (mut command, mut printed) =
+            (Command(self.runtime.exec(&self.sandbox, &self.id, words, streams).await?), Vec::new());
+        loop {
+            match command.0.output.recv().await.context("the command was lost")? {
+                Output::Stdout(data) | Output::Stderr(data) => {
+                    printed.extend(data.iter().take(MAX_OUTPUT - printed.len()))
+                }
+                Output::End(Ok(0)) => return Ok(()),
+                Output::End(Ok(code)) => {
+                    bail!("the command exited with {code}: {}", String::from_utf8_lossy(&printed).trim())
+                }
+                Output::End(Err(why)) => bail!(why),
+            }
+        }
+    }
+
+    fn endpoint(&self, host: &Option<String>, port: &IntOrString) -> anyhow::Result<SocketAddr> {
+        let address = match host.or_empty() {
+            "" => self.address,
+            "localhost" => std::net::Ipv4Addr::LOCALHOST.into(),
+            host => host.parse().map_err(|_| anyhow!("the host {host:?} must be an IP address"))?,
+        };
+        let number = match port {
+            IntOrString::Int(number) => *number,
+            IntOrString::String(name) => {
+                let named = self.container.ports.or_empty().iter().find(|port| port.name.as_ref() == Some(name));
+                named.with_context(|| format!("the container has no port named {name:?}"))?.container_port
+            }
+        };
+        Ok(SocketAddr::new(address, number.try_into()?))
+    }
+
+    async fn fetch(&self, action: &HTTPGetAction) -> anyhow::Result<()> {
+        static CLIENT: LazyLock<reqwest::Result<reqwest::Client>> = LazyLock::new(client);
+        let (scheme, path) = (action.scheme.or_empty().to_lowercase(), action.path.or_empty());
+        let url = format!(
+            "{scheme}://{}/{}",
+            self.endpoint(&action.host, &action.port)?,
+            path.strip_prefix('/').unwrap_or(path)
+        );
+        let mut request = CLIENT.as_ref().map_err(|error| anyhow!("{error}"))?.get(url);
+        for header in action.http_headers.or_empty() {
+            request = request.header(&header.name, &header.value);
+        }
+        let code = request.send().await?.status().as_u16();
+        ensure!((200..400).contains(&code), "HTTP probe failed with statuscode: {code}");
+        Ok(())
+    }
+}
+
+/// Pods have no certificate that could be checked, and a redirect is followed only on the same host.
+fn client() -> reqwest::Result<reqwest::Client> {
+    coracle_image::use_ring_for_tls();
+    let redirects = reqwest::redirect::Policy::custom(|attempt| match attempt.previous() {
+        earlier if earlier.len() >= 10 => attempt.error("stopped after 10 redirects"),
+        [first, ..] if first.host() == attempt.url().host() => attempt.follow(),
+        _ => attempt.stop(),
+    });
+    let builder = reqwest::Client::builder().user_agent("kube-probe/1.34").redirect(redirects).no_proxy();
+    builder.danger_accept_invalid_certs(true).pool_max_idle_per_host(0).build()
+}

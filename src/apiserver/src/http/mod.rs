@@ -76,6 +76,6 @@ async fn dispatch(exchange: Exchange, body: Body) -> Result<Response, Status> {
     let segments: Vec<_> = attributes.path.trim_matches('/').split('/').collect();
     match segments[..] {
         ["healthz" | "livez" | "readyz" | "metrics", ..] => health::serve(&exchange, &segments),
-        _ => documents::serve(&exchange, &segments),
+        _ => documents::serve(&exchange, &segments).await,
     }
 }

@@ -1,59 +1,93 @@
-//! OpenAPI v3, made from the schema table when it is asked for. kubectl needs it to validate and to compute patches.
+//! OpenAPI v2 and v3, made from the schema table when they are asked for. Each path and definition is encoded as soon
+//! as it is made, and nothing is kept: clients cache the documents by their fingerprints.
 
+mod gnostic;
+mod operations;
+mod paths;
 mod schemas;
 
-use coracle_api::json::Json;
-use coracle_api::{Resource, Status};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use coracle_api::{Resource, json, names};
 use serde_json::{Value, json};
 
-use crate::Api;
+use crate::discovery::root_of;
 
-fn root_of(resource: &Resource) -> String {
-    format!("{}/{}", if resource.group.is_empty() { "api" } else { "apis" }, resource.api_version)
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Dialect {
+    V2,
+    V3,
+}
+
+#[derive(Clone, Copy)]
+enum Section {
+    Paths,
+    Definitions,
+}
+
+/// Changes whenever the document about `resources` does: the rest of what goes into it is part of the release.
+pub fn fingerprint(resources: &[Arc<Resource>]) -> String {
+    names::short_hash(format!("{} {resources:?}", coracle_api::full_version()).as_bytes()).to_uppercase()
+}
+
+/// Where the v3 document of one group version is, for as long as it stays the same.
+pub fn lasting_url(root: &str, fingerprint: &str) -> String {
+    format!("/openapi/v3/{root}?hash={fingerprint}")
 }
 
 /// `/openapi/v3`
-pub fn index(api: &Api) -> Value {
-    let entry = |root: String| (root.clone(), json!({"serverRelativeURL": format!("/openapi/v3/{root}")}));
-    json!({"paths": api.registry.all().iter().map(|kind| entry(root_of(&kind.resource))).collect::<Value>()})
+pub fn index(resources: &[Arc<Resource>]) -> Value {
+    let entry = |members: &[Arc<Resource>]| {
+        let root = root_of(&members[0]);
+        let url = lasting_url(&root, &fingerprint(members));
+        (root, json!({"serverRelativeURL": url}))
+    };
+    json!({"paths": resources.chunk_by(|one, next| one.api_version == next.api_version).map(entry).collect::<Value>()})
 }
 
-/// `/openapi/v3/ROOT`
-pub fn document(api: &Api, root: &str) -> Result<Value, Status> {
-    let (mut paths, mut schemas) = (Value::Null, schemas::Schemas::default());
-    for kind in api.registry.all().iter().filter(|kind| root_of(&kind.resource) == root) {
-        let resource = &kind.resource;
-        let identity = json!({"group": resource.group, "version": resource.version, "kind": resource.kind});
-        let content = resource.schema.map(|of| json!({"schema": schemas.add_kind(of, &identity)}));
-        let collection =
-            format!("/{root}/{}{}", if resource.namespaced { "namespaces/{namespace}/" } else { "" }, resource.plural);
-        for (verb, method, suffix) in [
-            ("create", "post", ""),
-            ("get", "get", "/{name}"),
-            ("update", "put", "/{name}"),
-            ("patch", "patch", "/{name}"),
-        ] {
-            if !resource.allows(verb) {
-                continue;
-            }
-            let mut operation = json!({
-                "x-kubernetes-action": method, "x-kubernetes-group-version-kind": identity,
-                "responses": {"200": {"description": "OK", "content": {"application/json": content}}},
-            });
-            for name in ["dryRun", "fieldManager", "fieldValidation"].into_iter().filter(|_| verb != "get") {
-                operation.push("parameters", json!({"name": name, "in": "query", "schema": {"type": "string"}}));
-            }
-            if verb == "patch" {
-                let formats = coracle_api::patch::PatchKind::ALL
-                    .map(|format| (format.media_type(), json!({"schema": {"type": "object"}})));
-                operation.put("requestBody", json!({"content": Value::from_iter(formats)}));
-            }
-            paths[format!("{collection}{suffix}")].put(method, operation);
+fn describe(resources: &[Arc<Resource>], dialect: Dialect, mut emit: impl FnMut(Section, &str, &Value)) {
+    let mut schemas = schemas::Schemas::new(dialect);
+    let mut write = |routes: Vec<paths::Route>| {
+        let mut items = BTreeMap::<_, Value>::new();
+        for route in &routes {
+            let item = items.entry(&route.path).or_insert_with(|| operations::path_item(&route.path, dialect));
+            item[route.method] = operations::operation(route, &mut schemas);
         }
+        items.iter().for_each(|(path, item)| emit(Section::Paths, path, item));
+    };
+    for members in resources.chunk_by(|one, next| one.api_version == next.api_version) {
+        write(vec![paths::resource_list(&members[0])]);
+        members.iter().for_each(|resource| write(paths::routes(resource)));
     }
-    if paths.is_null() {
-        return Err(Status::no_such_path());
-    }
-    let info = json!({"title": "Kubernetes", "version": coracle_api::full_version()});
-    Ok(json!({"openapi": "3.0.0", "info": info, "paths": paths, "components": {"schemas": schemas.0}}))
+    schemas.define_all(|name, schema| emit(Section::Definitions, name, schema));
+}
+
+fn info() -> Value {
+    json!({"title": "Kubernetes", "version": coracle_api::full_version()})
+}
+
+pub fn as_json(resources: &[Arc<Resource>], dialect: Dialect) -> Vec<u8> {
+    let mut sections = [Vec::new(), Vec::new()];
+    describe(resources, dialect, |section, name, value| {
+        let out = &mut sections[section as usize];
+        out.extend((!out.is_empty()).then_some(b','));
+        out.extend(format!("{}:", json!(name)).bytes().chain(json::to_bytes(value)));
+    });
+    let (version, open, close) = match dialect {
+        Dialect::V2 => (r#""swagger":"2.0""#, r#"},"definitions":{"#, "}}"),
+        Dialect::V3 => (r#""openapi":"3.0.0""#, r#"},"components":{"schemas":{"#, "}}}"),
+    };
+    let head = format!(r#"{{{version},"info":{},"paths":{{"#, info());
+    [head.as_bytes(), &sections[0], open.as_bytes(), &sections[1], close.as_bytes()].concat()
+}
+
+/// OpenAPI v2, as helm and older clients ask for it.
+pub fn as_protobuf(resources: &[Arc<Resource>]) -> Vec<u8> {
+    let mut document = gnostic::Document::default();
+    describe(resources, Dialect::V2, |section, name, value| match section {
+        Section::Paths => document.add_path(name, value),
+        Section::Definitions => document.add_definition(name, value),
+    });
+    document.finish(&info())
 }

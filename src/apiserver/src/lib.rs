@@ -2,8 +2,10 @@
 
 mod access;
 mod admission;
+mod audit;
 mod bootstrap;
 mod discovery;
+mod flow;
 mod http;
 mod local;
 mod openapi;
@@ -18,12 +20,14 @@ use std::sync::Arc;
 
 pub use access::Settings;
 pub use access::authentication::{OidcSettings, TokenFile};
+pub use audit::{Audit, AuditFile, AuditPolicy};
 use coracle_api::{Status, User};
 use coracle_client::driver::Controller;
 use coracle_client::{Client, NodeApi};
 use coracle_host::tasks::Tasks;
 use coracle_pki::Authorities;
 use coracle_store::Store;
+pub use flow::FlowSettings;
 pub use http::serve;
 use ipnet::IpNet;
 use parking_lot::RwLock;
@@ -35,12 +39,15 @@ pub struct Config {
     pub advertise_address: IpAddr,
     pub port: u16,
     pub access: Settings,
+    pub flow: FlowSettings,
+    pub audit: Option<Arc<Audit>>,
 }
 
 pub struct Api {
     config: Config,
     store: Store,
     access: access::Access,
+    flow: flow::FlowControl,
     authorities: Arc<Authorities>,
     registry: registry::Registry,
     admission: Vec<Box<dyn admission::Plugin>>,
@@ -50,7 +57,7 @@ pub struct Api {
 }
 
 impl Api {
-    /// Returns once the system namespaces and the `kubernetes` Service exist.
+    /// Returns once the objects that every cluster has exist.
     pub async fn start(
         config: Config,
         store: Store,
@@ -63,12 +70,14 @@ impl Api {
             node_ports: services::NodePorts::default(),
             nodes: RwLock::default(),
             access: access::Access::default(),
+            flow: flow::FlowControl::new(config.flow),
             tasks: tasks.clone(),
             config,
             store,
             authorities,
         });
         bootstrap::start(&api).await?;
+        flow::start(&api);
         Ok(api)
     }
 

@@ -7,6 +7,7 @@ mod garbage;
 mod namespace;
 mod ownership;
 mod replica_set;
+mod role_aggregation;
 mod root_authority;
 mod service_account;
 #[cfg(test)]
@@ -26,6 +27,7 @@ pub fn all(root_authority: &str) -> Vec<Arc<dyn Controller>> {
         Arc::new(garbage::GarbageCollector),
         Arc::new(namespace::Namespaces),
         Arc::new(replica_set::ReplicaSets),
+        Arc::new(role_aggregation::RoleAggregation),
         Arc::new(root_authority::RootAuthority(root_authority.to_owned())),
         Arc::new(service_account::DefaultServiceAccounts),
     ]

@@ -1,16 +1,24 @@
 //! Who is asking, and whether they may.
 
 pub mod authentication;
+mod authorization;
 mod reviews;
 mod settings;
 
-use coracle_api::{Status, User};
+use std::sync::Arc;
+
+pub use authorization::{Rule, default_roles, path_matches};
+use coracle_api::{Resource, Status, User};
 pub use reviews::{answer_review, is_review};
 pub use settings::Settings;
+
+use crate::Api;
 
 #[derive(Default)]
 pub struct Access {
     authenticator: authentication::Authenticator,
+    rbac: authorization::Rbac,
+    nodes: authorization::NodeGraph,
 }
 
 /// What a request does, as authorisation sees it.
@@ -33,35 +41,57 @@ impl Attributes {
     pub fn new(verb: &str, group: &str, resource: &str, name: &str) -> Self {
         Self { verb: verb.into(), group: group.into(), resource: resource.into(), name: name.into(), ..Self::default() }
     }
-}
 
-const PUBLIC_PATHS: [&str; 5] = ["/healthz", "/livez", "/readyz", "/version", "/version/"];
+    pub fn is_about_path(&self) -> bool {
+        self.resource.is_empty() && !self.path.is_empty()
+    }
 
-pub fn authorize(user: Option<&User>, attributes: &Attributes) -> Result<(), Status> {
-    match user {
-        _ if attributes.verb == "get" && PUBLIC_PATHS.contains(&attributes.path.as_str()) => Ok(()),
-        None => Err(Status::unauthorized()),
-        Some(user) if user.in_process || user.in_group(User::MASTERS) => Ok(()),
-        Some(user) => {
-            let message =
-                format!("forbidden: User {:?} cannot {} path {:?}", user.name, attributes.verb, attributes.path);
-            Err(Status::new(403, "Forbidden", message))
+    /// `pods` or `pods/log`.
+    pub fn full_resource(&self) -> String {
+        if self.subresource.is_empty() {
+            self.resource.clone()
+        } else {
+            format!("{}/{}", self.resource, self.subresource)
         }
+    }
+
+    /// Whether this may be asked with no credentials at all.
+    pub fn is_public(&self) -> bool {
+        self.verb == "get" && ["/healthz", "/livez", "/readyz", "/version", "/version/"].contains(&self.path.as_str())
+    }
+
+    fn refusal(&self, user: &User, reason: &str) -> Status {
+        let (verb, group) = (&self.verb, &self.group);
+        let (who, reason) =
+            (format!("User {:?}", user.name), if reason.is_empty() { "" } else { &format!(": {reason}") });
+        if self.is_about_path() {
+            let message = format!("forbidden: {who} cannot {verb} path {:?}{reason}", self.path);
+            return Status { details: serde_json::json!({}).into(), ..Status::new(403, "Forbidden", message) };
+        }
+        let scope = match self.namespace.as_str() {
+            "" => "at the cluster scope",
+            namespace => &format!("in the namespace {namespace:?}"),
+        };
+        let why =
+            format!("{who} cannot {verb} resource {:?} in API group {group:?} {scope}{reason}", self.full_resource());
+        let resource = Resource { group: group.clone(), plural: self.resource.clone(), ..Resource::default() };
+        Status::forbidden(&resource, &self.name, why)
     }
 }
 
-impl crate::Api {
-    pub(crate) fn authorize(&self, user: &User, attributes: &Attributes) -> Result<(), Status> {
-        authorize(Some(user), attributes)
+impl Api {
+    /// Returns what allowed the request, if that can be named.
+    pub(crate) fn authorize(&self, user: &User, attributes: &Attributes) -> Result<Option<Arc<str>>, Status> {
+        authorization::decide(self, user, attributes).map_err(|reason| attributes.refusal(user, &reason))
     }
 
     /// For admission plugins that check a further permission.
     pub(crate) fn allows(&self, user: &User, attributes: &Attributes) -> bool {
-        authorize(Some(user), attributes).is_ok()
+        authorization::decide(self, user, attributes).is_ok()
     }
 }
 
 /// The admission plugins that belong to access control.
 pub fn plugins() -> Vec<Box<dyn crate::admission::Plugin>> {
-    Vec::new()
+    vec![Box::new(authorization::NoEscalation)]
 }

@@ -1,5 +1,6 @@
 //! Accepts TLS connections and serves HTTP/1.1 and 2 on them.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,13 +22,26 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const HEADER_TIMEOUT: Duration = Duration::from_secs(90);
 const MAX_STREAMS_PER_CONNECTION: u32 = 1000;
 
+#[derive(Clone)]
+pub struct Peer {
+    pub address: IpAddr,
+    proof: Proof,
+}
+
 /// What the connection's client certificate proved, and until when.
 #[derive(Clone)]
-pub struct Peer(Option<(Arc<User>, Timestamp)>);
+pub enum Proof {
+    Absent,
+    Invalid,
+    Valid(Arc<User>, Timestamp),
+}
 
 impl Peer {
-    pub fn user(&self) -> Option<Arc<User>> {
-        self.0.clone().filter(|(_, expiry)| time::now() <= *expiry).map(|(user, _)| user)
+    pub fn proof(&self) -> Proof {
+        match &self.proof {
+            Proof::Valid(_, expiry) if time::now() > *expiry => Proof::Invalid,
+            proof => proof.clone(),
+        }
     }
 }
 
@@ -44,7 +58,7 @@ pub fn serve(api: &Arc<Api>, listeners: Vec<std::net::TcpListener>, certificate:
         tls: coracle_pki::server_config(certificate)?.into(),
         clients: ClientVerifier::new(&api.authorities.client)?,
         router: Router::new()
-            .fallback(super::handle)
+            .fallback(super::gate::handle)
             .layer(axum::middleware::from_fn_with_state(api.clone(), super::metrics::observe))
             .with_state(api.clone()),
         room: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
@@ -74,8 +88,11 @@ impl Front {
     async fn converse(&self, stream: TcpStream) -> Result<(), axum::BoxError> {
         stream.set_nodelay(true)?;
         let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, self.tls.accept(stream)).await??;
-        let identity = stream.get_ref().1.peer_certificates().and_then(|chain| self.clients.identify(chain));
-        let peer = Peer(identity.map(|(user, expiry)| (user.into(), expiry)));
+        let (socket, session) = stream.get_ref();
+        let proof = session.peer_certificates().map_or(Proof::Absent, |chain| {
+            self.clients.identify(chain).map_or(Proof::Invalid, |(user, expiry)| Proof::Valid(user.into(), expiry))
+        });
+        let peer = Peer { address: socket.peer_addr()?.ip().to_canonical(), proof };
         let router = self.router.clone();
         let service = hyper::service::service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
             request.extensions_mut().insert(peer.clone());

@@ -1,7 +1,10 @@
 //! The HTTPS front. It turns requests into calls of the pipeline, and has no code for any one kind.
 
+mod audited;
+mod component_status;
 mod connect;
 mod documents;
+mod gate;
 mod health;
 mod input;
 mod listener;
@@ -16,7 +19,6 @@ mod watch;
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::extract::State;
 use axum::http::request::Parts;
 use axum::response::Response;
 use coracle_api::{Status, User};
@@ -24,7 +26,8 @@ pub use listener::serve;
 use query::Query;
 use route::Route;
 
-use crate::{Api, access};
+use crate::Api;
+use crate::access::authentication::service_account;
 
 /// A request whose sender is known and allowed.
 struct Exchange {
@@ -41,33 +44,11 @@ impl Exchange {
     }
 }
 
-async fn handle(State(api): State<Arc<Api>>, request: axum::extract::Request) -> Response {
-    let answer = coracle_host::tasks::catch_panic(answer(api, request)).await;
-    let mut response =
-        answer.unwrap_or_else(|panic| Err(Status::internal(panic))).unwrap_or_else(|status| render::failure(&status));
-    response.headers_mut().entry("cache-control").or_insert(axum::http::HeaderValue::from_static("no-cache, private"));
-    response
-}
-
-async fn answer(api: Arc<Api>, request: axum::extract::Request) -> Result<Response, Status> {
-    let (mut head, body) = request.into_parts();
-    let query = Query::parse(head.uri.query().unwrap_or_default());
-    let route = Route::parse(&head.method, head.uri.path(), &query)?;
-    let user = head.extensions.get::<listener::Peer>().and_then(listener::Peer::user);
-    let user = match (user, access::authentication::take_bearer_token(&mut head.headers)) {
-        (None, Some(token)) => {
-            let bearer = api.authenticate_token(&token, &api.config.access.audiences).await;
-            Some(bearer.map_err(|_| Status::unauthorized())?.user.into())
-        }
-        (user, _) => user,
-    };
-    access::authorize(user.as_deref(), &route.attributes)?;
-    dispatch(Exchange { api, user: user.unwrap_or_default(), route, query, head }, body).await
-}
-
 async fn dispatch(exchange: Exchange, body: Body) -> Result<Response, Status> {
     let attributes = &exchange.route.attributes;
-    if !attributes.resource.is_empty() {
+    if exchange.route.api_version == "v1" && attributes.resource == "componentstatuses" {
+        return component_status::serve(&exchange).await;
+    } else if !attributes.resource.is_empty() {
         return objects::serve(exchange, body).await;
     }
     if !matches!(attributes.verb.as_str(), "get" | "head") {
@@ -76,6 +57,14 @@ async fn dispatch(exchange: Exchange, body: Body) -> Result<Response, Status> {
     let segments: Vec<_> = attributes.path.trim_matches('/').split('/').collect();
     match segments[..] {
         ["healthz" | "livez" | "readyz" | "metrics", ..] => health::serve(&exchange, &segments),
+        [".well-known", "openid-configuration"] => {
+            Ok(render::json(200, &service_account::issuer_document(&exchange.api)))
+        }
+        ["openid", "v1", "jwks"] => Ok(render::response(
+            200,
+            "application/jwk-set+json",
+            service_account::key_set(&exchange.api).to_string().into(),
+        )),
         _ => documents::serve(&exchange, &segments).await,
     }
 }

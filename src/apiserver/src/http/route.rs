@@ -1,7 +1,8 @@
 use axum::http::Method;
 use coracle_api::{Key, Status, names};
 
-use super::Query;
+use super::{Query, connect};
+use crate::Api;
 use crate::access::Attributes;
 
 /// What a method and path ask for.
@@ -12,11 +13,18 @@ pub struct Route {
     pub rest: String,
 }
 
+fn decode(text: &str) -> String {
+    percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
 impl Route {
+    /// Those of a request that is not about objects.
+    pub fn plain_attributes(method: &Method, raw_path: &str) -> Attributes {
+        Attributes { verb: method.as_str().to_lowercase(), path: decode(raw_path), ..Attributes::default() }
+    }
+
     pub fn parse(method: &Method, raw_path: &str, query: &Query) -> Result<Self, Status> {
-        let decode = |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let mut attributes =
-            Attributes { verb: method.as_str().to_lowercase(), path: decode(raw_path), ..Attributes::default() };
+        let mut attributes = Self::plain_attributes(method, raw_path);
         let segments: Vec<_> = raw_path.trim_matches('/').split('/').collect();
         let (group, version, parts) = match segments[..] {
             ["api", version, ref parts @ ..] if !parts.is_empty() => ("", version, parts),
@@ -42,6 +50,10 @@ impl Route {
             [&attributes.name, &attributes.namespace].into_iter().find_map(|name| names::path_segment(name))
         {
             return Err(Status::bad_request(format!("invalid resource name in the URL: {problem}")));
+        }
+        // A Namespace is inside no other. Such a path would be authorised in one namespace and act on another.
+        if attributes.resource == "namespaces" && group.is_empty() && attributes.namespace != attributes.name {
+            return Err(Status::no_such_path());
         }
         let whole = attributes.name.is_empty();
         let verb = match *method {
@@ -69,6 +81,34 @@ impl Route {
         attributes.verb = verb.to_owned();
         let api_version = format!("{}/{}", attributes.group, attributes.version).trim_start_matches('/').to_owned();
         Ok(Self { attributes, api_version, rest: parts.get(3..).unwrap_or_default().join("/") })
+    }
+
+    pub fn is_stream(&self) -> bool {
+        connect::is_stream(&self.attributes.subresource)
+    }
+
+    /// The attributes that permission is needed for.
+    pub fn as_authorized(&self, api: &Api, query: &Query) -> Attributes {
+        let (mut attributes, selector) = (self.attributes.clone(), query.text("fieldSelector"));
+        let opens_session = matches!(attributes.subresource.as_str(), "exec" | "attach" | "portforward");
+        match attributes.verb.as_str() {
+            // A WebSocket opens with GET, yet those who may only read must not run commands.
+            "get" if opens_session && attributes.resource == "pods" && attributes.group.is_empty() => {
+                attributes.verb = "create".into();
+            }
+            verb @ ("list" | "watch" | "deletecollection") if !selector.is_empty() => {
+                // The filter that will pick the objects also says what they are, so the two cannot disagree.
+                let kind = api.registry.find(&self.api_version, &attributes.resource);
+                let fields =
+                    kind.and_then(|kind| kind.filter("", "", selector)).map(|filter| filter.fields).unwrap_or_default();
+                attributes.selected_node = fields.exact("spec.nodeName").unwrap_or_default().into();
+                if attributes.name.is_empty() && verb != "deletecollection" {
+                    attributes.name = fields.exact("metadata.name").unwrap_or_default().into();
+                }
+            }
+            _ => {}
+        }
+        attributes
     }
 
     /// Authorisation counts a Namespace as inside itself; the store does not.

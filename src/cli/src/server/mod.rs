@@ -1,5 +1,6 @@
 //! `coracle server`: checks the machine, starts the components, and stops them at a signal.
 
+mod apiserver_args;
 mod node;
 mod options;
 mod preflight;
@@ -13,7 +14,7 @@ use std::time::Duration;
 use anyhow::Context;
 use coracle_api::types::core::v1::ServiceAccount;
 use coracle_api::{Key, Typed, User};
-use coracle_apiserver::Api;
+use coracle_apiserver::{Api, Audit};
 use coracle_client::{Caches, driver};
 use coracle_host::files;
 use coracle_host::tasks::Tasks;
@@ -139,12 +140,16 @@ async fn start_api(
         .and_then(|()| files::replace(path, kubeconfig, options.write_kubeconfig_mode));
     written.context("cannot write the kubeconfig; choose another place with --write-kubeconfig")?;
 
+    let arguments = options.apiserver_args()?;
+    let audit = arguments.audit.map(|(policy, file)| Audit::open(policy, file)).transpose();
     let config = coracle_apiserver::Config {
         service_range: options.service_cidr.into(),
         node_ports: options.service_node_port_range.clone(),
         advertise_address: advertised,
         port: options.https_listen_port,
-        access: coracle_apiserver::Settings::new(&options.cluster_domain),
+        access: arguments.access,
+        flow: arguments.flow,
+        audit: audit.context("cannot open the audit log; choose another audit-log-path")?,
     };
     let store =
         Store::embedded(&folder.join("db"), Keyring::open(&folder.join("secrets.keys"), options.secrets_encryption)?)?;

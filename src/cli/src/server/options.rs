@@ -6,6 +6,8 @@ use anyhow::ensure;
 use coracle_api::names;
 use ipnet::Ipv4Net;
 
+use super::apiserver_args::ApiServerArgs;
+
 pub const DEFAULT_DATA_DIR: &str = "/var/lib/coracle";
 
 /// The server's whole configuration. Names and defaults are k3s's.
@@ -60,6 +62,9 @@ pub struct Options {
     /// Encrypt Secrets on disk
     #[arg(long, num_args = 0..=1, require_equals = true, default_value = "true", default_missing_value = "true", action = clap::ArgAction::Set)]
     pub secrets_encryption: bool,
+    /// A setting of the API server, under kube-apiserver's name for it; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", allow_hyphen_values = true)]
+    pub kube_apiserver_arg: Vec<String>,
     /// Run no node: only the API, the controllers and the scheduler
     #[arg(long)]
     pub disable_agent: bool,
@@ -109,7 +114,11 @@ impl Options {
             services.contains(&dns) && dns > self.service_address(1),
             "--cluster-dns {dns} must lie in --service-cidr {services}, after its first address"
         );
-        Ok(())
+        self.apiserver_args().map(drop)
+    }
+
+    pub(super) fn apiserver_args(&self) -> anyhow::Result<ApiServerArgs> {
+        ApiServerArgs::parse(&self.kube_apiserver_arg, &self.cluster_domain)
     }
 
     pub fn service_address(&self, offset: u32) -> Ipv4Addr {

@@ -29,7 +29,7 @@ pub fn assumed(api: &Api, caller: &User, headers: &HeaderMap) -> Result<Option<U
     } else if user.name.is_empty() {
         return Err(Status::bad_request("requested a group, UID or extra without impersonating a user"));
     }
-    permissions(&user).try_for_each(|permission| api.authorize(caller, &permission))?;
+    permissions(&user).try_for_each(|permission| api.authorize(caller, &permission).map(drop))?;
 
     if let Some((namespace, name)) = service_account::split_user_name(&user.name).filter(|_| user.groups.is_empty()) {
         user.groups = service_account::account(namespace, name, "").groups;

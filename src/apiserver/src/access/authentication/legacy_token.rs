@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use base64::prelude::*;
 use coracle_api::json::Json;
-use coracle_api::time::Timestamp;
+use coracle_api::time::{self, Timestamp};
 use coracle_api::types::core::v1::{Secret, ServiceAccount};
 use coracle_api::{Change, Key, Object, Resource, Typed, User};
 use coracle_client::driver::{Controller, Plan};
@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 
 use super::{is_same_secret, secret_text, service_account};
 use crate::Api;
+use crate::pipeline::Caller;
 
 pub const ISSUER: &str = "kubernetes/serviceaccount";
 const NAMESPACE_CLAIM: &str = "kubernetes.io/serviceaccount/namespace";
@@ -24,7 +25,7 @@ const NAME_ANNOTATION: &str = "kubernetes.io/service-account.name";
 const UID_ANNOTATION: &str = "kubernetes.io/service-account.uid";
 
 /// `claims` are those of `token`, and carry this cluster's signature.
-pub(super) fn user(api: &Api, claims: &Value, token: &str) -> Result<User, &'static str> {
+pub(super) async fn user(api: &Api, claims: &Value, token: &str) -> Result<User, &'static str> {
     let namespace = claims[NAMESPACE_CLAIM].text();
     let live = |collection, claim: &str| {
         let object = api.store.mirror.get(collection, &Key::new(namespace, claims[claim].text()));
@@ -36,9 +37,26 @@ pub(super) fn user(api: &Api, claims: &Value, token: &str) -> Result<User, &'sta
     };
     match (live("secrets", SECRET_CLAIM), live("serviceaccounts", NAME_CLAIM)) {
         (Some(secret), Some(account)) if holds_token(&secret) && claims[UID_CLAIM] == *account.meta.uid => {
+            note_use(api, &secret).await;
             Ok(service_account::account(namespace, &account.meta.key.name, &account.meta.uid))
         }
         _ => Err("Token has been invalidated"),
+    }
+}
+
+pub fn today() -> String {
+    time::now().strftime("%Y-%m-%d").to_string()
+}
+
+/// At most one write a day, by which an administrator finds the tokens that nobody needs.
+async fn note_use(api: &Api, secret: &Object) {
+    const LAST_USED: &str = "kubernetes.io/legacy-token-last-used";
+    let today = today();
+    if secret.meta.labels.get(LAST_USED) != Some(&today) {
+        let patch =
+            Request::patch(Secret::resource(), &secret.meta, json!({"metadata": {"labels": {LAST_USED: today}}}));
+        // The token is good either way, and its next use tries again.
+        api.call(&Caller::server(), patch).await.ok();
     }
 }
 

@@ -68,7 +68,7 @@ impl Api {
             }
         };
         if claims["iss"] == legacy_token::ISSUER {
-            return for_this_api(legacy_token::user(self, &claims, text)?);
+            return for_this_api(Box::pin(legacy_token::user(self, &claims, text)).await?);
         }
         addressed(service_account::user(self, &claims)?, claims["aud"].texts(), wanted)
     }

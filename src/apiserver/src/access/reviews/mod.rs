@@ -1,5 +1,6 @@
 //! The kinds that are questions: a create is answered, and nothing is stored.
 
+mod permission;
 mod token;
 
 use coracle_api::json::Json;
@@ -27,7 +28,8 @@ pub async fn answer_review(call: &Call<'_>, body: Value) -> Result<Outcome, Stat
             object.put("metadata", json!({"creationTimestamp": time::format(time::now())}));
             json!({"userInfo": user_info(&call.caller.user)})
         }
-        _ => return Err(crate::pipeline::not_supported(&resource.plural)),
+        "selfsubjectrulesreviews" => permission::review_rules(call, &object).await?,
+        _ => permission::review_access(call, &object).await?,
     };
     object.put("status", status);
     if let Some(schema) = resource.subresource(call.subresource).map_or(resource.schema, |part| part.schema) {

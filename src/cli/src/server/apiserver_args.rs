@@ -1,0 +1,236 @@
+//! `--kube-apiserver-arg name=value`: those of upstream's flags that Coracle has, under upstream's names.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, bail, ensure};
+use coracle_apiserver::{AuditFile, AuditPolicy, FlowSettings, OidcSettings, Settings, TokenFile};
+
+const NAMES: [&str; 25] = [
+    "api-audiences",
+    "audit-log-format",
+    "audit-log-maxage",
+    "audit-log-maxbackup",
+    "audit-log-maxsize",
+    "audit-log-path",
+    "audit-policy-file",
+    "enable-bootstrap-token-auth",
+    "enable-priority-and-fairness",
+    "max-mutating-requests-inflight",
+    "max-requests-inflight",
+    "oidc-ca-file",
+    "oidc-client-id",
+    "oidc-groups-claim",
+    "oidc-groups-prefix",
+    "oidc-issuer-url",
+    "oidc-required-claim",
+    "oidc-signing-algs",
+    "oidc-username-claim",
+    "oidc-username-prefix",
+    "service-account-extend-token-expiration",
+    "service-account-issuer",
+    "service-account-jwks-uri",
+    "service-account-max-token-expiration",
+    "token-auth-file",
+];
+
+pub struct ApiServerArgs {
+    pub access: Settings,
+    pub flow: FlowSettings,
+    pub audit: Option<(AuditPolicy, AuditFile)>,
+}
+
+impl ApiServerArgs {
+    /// Reads the files that `arguments` name, and changes nothing.
+    pub fn parse(arguments: &[String], cluster_domain: &str) -> anyhow::Result<Self> {
+        let parse = || {
+            let given = Given::new(arguments)?;
+            anyhow::Ok(Self { access: given.access(cluster_domain)?, flow: given.flow()?, audit: given.audit()? })
+        };
+        parse().context("--kube-apiserver-arg")
+    }
+}
+
+struct Given<'a>(Vec<(&'a str, &'a str)>);
+
+impl<'a> Given<'a> {
+    fn new(arguments: &'a [String]) -> anyhow::Result<Self> {
+        let split = |argument: &'a String| {
+            let argument = argument.trim_start_matches('-');
+            let (name, value) = argument.split_once('=').unzip();
+            let name = name.unwrap_or(argument);
+            ensure!(
+                NAMES.contains(&name),
+                "Coracle has no setting {name:?}; remove it, or use one of {}",
+                NAMES.join(", ")
+            );
+            let bare_switch = name.starts_with("enable-").then_some("true");
+            Ok((name, value.or(bare_switch).with_context(|| format!("{name} needs a value: write {name}=VALUE"))?))
+        };
+        arguments.iter().map(split).collect::<anyhow::Result<_>>().map(Self)
+    }
+
+    fn all(&self, name: &'static str) -> impl Iterator<Item = &'a str> {
+        self.0.iter().filter(move |(own, value)| *own == name && !value.is_empty()).map(|(_, value)| *value)
+    }
+
+    fn text(&self, name: &'static str) -> Option<String> {
+        self.all(name).last().map(String::from)
+    }
+
+    fn list(&self, name: &'static str) -> Option<Vec<String>> {
+        let items: Vec<_> = self.all(name).flat_map(|value| value.split(',')).map(String::from).collect();
+        (!items.is_empty()).then_some(items)
+    }
+
+    fn parsed<T>(&self, name: &'static str, form: &str, parse: fn(&str) -> Option<T>) -> anyhow::Result<Option<T>> {
+        let value = self.all(name).last();
+        value.map(|value| parse(value).with_context(|| format!("{name} must be {form}, not {value:?}"))).transpose()
+    }
+
+    fn switch(&self, name: &'static str) -> anyhow::Result<Option<bool>> {
+        self.parsed(name, "true or false", |value| value.to_lowercase().parse().ok())
+    }
+
+    fn number(&self, name: &'static str) -> anyhow::Result<Option<u32>> {
+        self.parsed(name, "a whole number up to 100000000", |value| {
+            value.parse().ok().filter(|number| *number <= 100_000_000)
+        })
+    }
+
+    fn file<T>(&self, name: &'static str, parse: fn(&[u8]) -> anyhow::Result<T>) -> anyhow::Result<Option<T>> {
+        let read = |path: &str| parse(&std::fs::read(path)?);
+        self.text(name).map(|path| read(&path).with_context(|| format!("{name} {path}"))).transpose()
+    }
+
+    /// Refuses the settings that begin with `prefix`, since they would do nothing without `needed`.
+    fn refuse_without(&self, prefix: &str, needed: &str) -> anyhow::Result<()> {
+        match self.0.iter().find(|(name, value)| name.starts_with(prefix) && !value.is_empty()) {
+            Some((name, _)) => bail!("{name} has no effect without {needed}; give that too, or remove it"),
+            None => Ok(()),
+        }
+    }
+
+    fn access(&self, cluster_domain: &str) -> anyhow::Result<Settings> {
+        let usual = Settings::new(cluster_domain);
+        let issuers: Vec<_> = self.all("service-account-issuer").map(String::from).collect();
+        let issuers = if issuers.is_empty() { usual.issuers } else { issuers };
+        let oidc = self.oidc()?;
+        let is_distinct = oidc.as_ref().is_none_or(|oidc| !issuers.contains(&oidc.issuer));
+        ensure!(is_distinct, "oidc-issuer-url and service-account-issuer must differ");
+        let at_least_an_hour = |value: &str| seconds(value).filter(|seconds| (3600..=1 << 32).contains(seconds));
+        let https = |value: &str| value.starts_with("https://").then(|| value.to_owned());
+        Ok(Settings {
+            audiences: self.list("api-audiences").unwrap_or(issuers.clone()),
+            issuers,
+            jwks_uri: self.parsed("service-account-jwks-uri", "an https:// URL", https)?,
+            max_token_seconds: self.parsed(
+                "service-account-max-token-expiration",
+                "an hour or more, such as 24h",
+                at_least_an_hour,
+            )?,
+            extend_tokens: self.switch("service-account-extend-token-expiration")?.unwrap_or(usual.extend_tokens),
+            bootstrap_tokens: self.switch("enable-bootstrap-token-auth")?.unwrap_or(usual.bootstrap_tokens),
+            token_file: self.file("token-auth-file", TokenFile::parse)?.unwrap_or_default(),
+            oidc,
+        })
+    }
+
+    fn oidc(&self) -> anyhow::Result<Option<OidcSettings>> {
+        let Some(issuer) = self.text("oidc-issuer-url") else {
+            return self.refuse_without("oidc-", "oidc-issuer-url").map(|()| None);
+        };
+        let username_claim = self.text("oidc-username-claim").unwrap_or("sub".into());
+        let required = |pair: &str| {
+            let (claim, value) = pair.split_once('=').context("write oidc-required-claim=CLAIM=VALUE")?;
+            Ok((claim.to_owned(), value.to_owned()))
+        };
+        let settings = OidcSettings {
+            client_id: self.text("oidc-client-id").unwrap_or_default(),
+            authorities: self.file("oidc-ca-file", |pem| Ok(pem.to_vec()))?,
+            username_prefix: match self.text("oidc-username-prefix") {
+                None if username_claim != "email" => format!("{issuer}#"),
+                prefix => prefix.filter(|prefix| prefix != "-").unwrap_or_default(),
+            },
+            groups_claim: self.text("oidc-groups-claim").unwrap_or_default(),
+            groups_prefix: self.text("oidc-groups-prefix").unwrap_or_default(),
+            required_claims: self.all("oidc-required-claim").map(required).collect::<anyhow::Result<_>>()?,
+            algorithms: self.list("oidc-signing-algs").unwrap_or(vec!["RS256".into()]),
+            username_claim,
+            issuer,
+        };
+        settings.check().map(|()| Some(settings))
+    }
+
+    fn flow(&self) -> anyhow::Result<FlowSettings> {
+        let usual = FlowSettings::default();
+        let flow = FlowSettings {
+            priority_and_fairness: self.switch("enable-priority-and-fairness")?.unwrap_or(usual.priority_and_fairness),
+            max_reads: self.number("max-requests-inflight")?.unwrap_or(usual.max_reads),
+            max_writes: self.number("max-mutating-requests-inflight")?.unwrap_or(usual.max_writes),
+        };
+        ensure!(
+            !flow.priority_and_fairness || flow.max_reads + flow.max_writes > 0,
+            "max-requests-inflight and max-mutating-requests-inflight are both 0; raise one, or set enable-priority-and-fairness=false"
+        );
+        Ok(flow)
+    }
+
+    fn audit(&self) -> anyhow::Result<Option<(AuditPolicy, AuditFile)>> {
+        let Some((path, policy)) = self.text("audit-log-path").zip(self.file("audit-policy-file", AuditPolicy::parse)?)
+        else {
+            return self.refuse_without("audit-", "both audit-log-path and audit-policy-file").map(|()| None);
+        };
+        self.parsed("audit-log-format", "json", |format| (format == "json").then_some(()))?;
+        let megabytes = self.number("audit-log-maxsize")?.filter(|size| *size > 0).unwrap_or(100);
+        let file = AuditFile {
+            path: PathBuf::from(path),
+            max_bytes: u64::from(megabytes) << 20,
+            max_backups: self.number("audit-log-maxbackup")?.unwrap_or(0) as usize,
+            max_days: self.number("audit-log-maxage")?.unwrap_or(0),
+        };
+        Ok(Some((policy, file)))
+    }
+}
+
+/// A duration such as `1h30m`.
+fn seconds(text: &str) -> Option<i64> {
+    text.parse::<coracle_api::time::SignedDuration>().ok().map(|duration| duration.as_secs())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(words: &str) -> anyhow::Result<ApiServerArgs> {
+        ApiServerArgs::parse(&words.split(' ').map(String::from).collect::<Vec<_>>(), "cluster.local")
+    }
+
+    #[test]
+    fn values_are_read_as_upstream_reads_them() {
+        let words = "--service-account-issuer=a service-account-issuer=b service-account-max-token-expiration=1h30m0s \
+            max-requests-inflight=1 max-requests-inflight=2 oidc-issuer-url=https://id.example oidc-client-id=c";
+        let ApiServerArgs { access, flow, .. } = parse(words).unwrap();
+        assert_eq!(access.audiences, ["a", "b"]);
+        assert_eq!((access.max_token_seconds, flow.max_reads), (Some(5400), 2));
+        assert_eq!(access.oidc.unwrap().username_prefix, "https://id.example#");
+    }
+
+    #[test]
+    fn nothing_is_silently_ignored() {
+        for (words, complaint) in [
+            ("feature-gates=X=true", "no setting \"feature-gates\""),
+            ("token-auth-file", "needs a value"),
+            ("token-auth-file=/nowhere", "token-auth-file /nowhere: No such file"),
+            ("max-requests-inflight=-1", "whole number"),
+            ("max-requests-inflight=0 max-mutating-requests-inflight=0", "both 0"),
+            ("oidc-client-id=c", "no effect without oidc-issuer-url"),
+            ("oidc-issuer-url=http://id.example oidc-client-id=c", "https://"),
+            ("oidc-issuer-url=https://id.example oidc-client-id=c oidc-signing-algs=HS256", "not \"HS256\""),
+            ("audit-log-path=-", "audit-policy-file"),
+            ("service-account-max-token-expiration=10m", "an hour or more"),
+        ] {
+            let error = format!("{:#}", parse(words).err().unwrap());
+            assert!(error.contains(complaint), "{words}: {error}");
+        }
+    }
+}

@@ -24,12 +24,12 @@ pub async fn start(api: &Arc<Api>) -> Result<(), Status> {
     }
     let began = tokio::time::Instant::now();
     // Roles are restored only now: an administrator may need one gone for a while.
-    let began = tokio::time::Instant::now();
     match ensure_all(api, kept(api).into_iter().chain(roles::required()).collect()).await {
         // Whatever refused the write, such as a quota, can be put right only through a server that is up.
         Err(refusal) if refusal.code < 500 => tracing::error!("cannot restore a default object: {refusal}"),
         outcome => outcome?,
     }
+    tracing::debug!("the default objects are in place after {:?}", began.elapsed());
     let for_task = api.clone();
     api.tasks.spawn("bootstrap-controller", move || keep(for_task.clone()));
     Ok(())

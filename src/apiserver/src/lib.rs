@@ -51,6 +51,7 @@ pub struct Api {
     authorities: Arc<Authorities>,
     registry: registry::Registry,
     admission: Vec<Box<dyn admission::Plugin>>,
+    quota_turns: admission::QuotaTurns,
     node_ports: services::NodePorts,
     nodes: RwLock<HashMap<String, Arc<dyn NodeApi>>>,
     tasks: Tasks,
@@ -67,6 +68,7 @@ impl Api {
         let api = Arc::new(Self {
             registry: registry::Registry::builtin(),
             admission: admission::plugins().into_iter().chain(access::plugins()).collect(),
+            quota_turns: admission::QuotaTurns::default(),
             node_ports: services::NodePorts::default(),
             nodes: RwLock::default(),
             access: access::Access::default(),

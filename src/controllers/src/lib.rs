@@ -5,11 +5,14 @@ mod endpoint_slice;
 mod event_expiry;
 mod garbage;
 mod namespace;
+mod node_taint;
 mod ownership;
 mod replica_set;
 mod role_aggregation;
+mod resource_quota;
 mod root_authority;
 mod service_account;
+mod storage_protection;
 #[cfg(test)]
 mod testing;
 
@@ -26,10 +29,15 @@ pub fn all(root_authority: &str) -> Vec<Arc<dyn Controller>> {
         Arc::new(event_expiry::EventExpiry),
         Arc::new(garbage::GarbageCollector),
         Arc::new(namespace::Namespaces),
+        Arc::new(node_taint::ReadyNodes),
         Arc::new(replica_set::ReplicaSets),
         Arc::new(role_aggregation::RoleAggregation),
+        Arc::new(resource_quota::ResourceQuotas),
         Arc::new(root_authority::RootAuthority(root_authority.to_owned())),
         Arc::new(service_account::DefaultServiceAccounts),
+        Arc::new(storage_protection::ATTRIBUTE_CLASSES),
+        Arc::new(storage_protection::CLAIMS),
+        Arc::new(storage_protection::VOLUMES),
     ]
 }
 

@@ -1,11 +1,22 @@
 //! Admission: the checks and edits that depend on other objects or on who is asking.
 
 mod kind_rules;
+mod certificates;
+mod default_class;
+mod limit_ranger;
 mod namespace_lifecycle;
+mod node_restriction;
+mod pod_security;
+mod references;
+mod resource_quota;
+mod scheduling;
+mod service_account;
+mod storage;
 
 use std::sync::Arc;
 
-use coracle_api::{Key, Resource, Status};
+use coracle_api::{Key, Resource, Status, schema};
+pub use resource_quota::QuotaTurns;
 use serde_json::Value;
 
 use crate::Api;
@@ -46,14 +57,9 @@ pub trait Plugin: Send + Sync {
     }
 }
 
-/// In the order in which they run.
+/// In the order in which they run. [`Review::reserve_quota`] follows them all.
 pub fn plugins() -> Vec<Box<dyn Plugin>> {
-    vec![
-        Box::new(namespace_lifecycle::NamespaceLifecycle),
-        Box::new(kind_rules::CertificateRequester),
-        Box::new(kind_rules::SystemPriorities),
-        Box::new(kind_rules::DeviceAdminAccess),
-    ]
+    vec![Box::new(namespace_lifecycle::NamespaceLifecycle),Box::new(limit_ranger::LimitRanger),Box::new(service_account::ServiceAccount),Box::new(node_restriction::NodeRestriction),Box::new(scheduling::TaintNodesByCondition),Box::new(pod_security::PodSecurity),Box::new(scheduling::Priority),Box::new(scheduling::DefaultTolerationSeconds),Box::new(default_class::STORAGE),Box::new(storage::StorageObjectInUseProtection),Box::new(storage::PersistentVolumeClaimResize),Box::new(scheduling::RuntimeClass),Box::new(certificates::SigningRequests),Box::new(certificates::ClusterTrustBundleAttest),Box::new(default_class::INGRESS),Box::new(kind_rules::CertificateRequester),Box::new(kind_rules::SystemPriorities),Box::new(kind_rules::DeviceAdminAccess)]
 }
 
 impl Review<'_> {
@@ -64,6 +70,11 @@ impl Review<'_> {
     pub async fn mutate(&self, object: &mut Value) -> Result<(), Status> {
         for plugin in self.plugins() {
             plugin.mutate(self, object).await?;
+        }
+        // What the plugins added needs its defaults too.
+        if let Some(schema) = self.resource.schema.filter(|_| self.subresource.is_empty() && object.is_object()) {
+            schema::normalize(object, schema).map_err(Status::internal)?;
+            coracle_kinds::apply_defaults(object, schema);
         }
         Ok(())
     }
@@ -79,6 +90,28 @@ impl Review<'_> {
     pub async fn admit(&self, object: &mut Value) -> Result<(), Status> {
         self.mutate(object).await?;
         self.validate(object).await
+    }
+
+    /// `collection` is spelt as in `deployments.apps`.
+    fn is_about(&self, collection: &str) -> bool {
+        let (plural, group) = collection.split_once('.').unwrap_or((collection, ""));
+        self.resource.is(group, plural)
+    }
+
+    fn creates(&self, collection: &str) -> bool {
+        self.operation == Operation::Create && self.subresource.is_empty() && self.is_about(collection)
+    }
+
+    fn updates(&self, collection: &str, subresource: &str) -> bool {
+        self.operation == Operation::Update && self.subresource == subresource && self.is_about(collection)
+    }
+
+    fn find(&self, collection: &str, key: &Key) -> Option<Value> {
+        self.api.store.mirror.get(collection, key).map(|object| object.value())
+    }
+
+    fn all(&self, collection: &str, namespace: &str) -> Vec<Value> {
+        self.api.store.mirror.all(collection, namespace).iter().map(|object| object.value()).collect()
     }
 
     pub fn forbid(&self, why: impl std::fmt::Display) -> Status {

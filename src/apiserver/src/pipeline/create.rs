@@ -52,6 +52,7 @@ impl Call<'_> {
             if !matches!(object["metadata"]["resourceVersion"].text(), "" | "0") && !self.caller.dry_run {
                 return Err(Status::new(500, "", "resourceVersion should not be set on objects to be created"));
             }
+            let _turn = self.review(Operation::Create, None).reserve_quota(&object).await?;
             self.commit(object, None, false).await?.ok_or_else(|| self.name_taken())
         };
         let stored = store.await;

@@ -5,6 +5,7 @@ mod binding;
 mod create;
 mod decode;
 mod delete;
+mod eviction;
 mod list;
 mod scale;
 mod update;
@@ -35,6 +36,8 @@ pub struct Caller {
     pub body_complaints: Vec<String>,
     pub dry_run: bool,
     pub warnings: Mutex<Vec<String>>,
+    /// Annotations for the request's audit events.
+    pub audit_notes: Mutex<Vec<(String, String)>>,
 }
 
 impl Caller {
@@ -42,6 +45,10 @@ impl Caller {
     pub fn server() -> Self {
         let user = Arc::new(User::new("system:apiserver", &[User::MASTERS]));
         Self { user, field_manager: "kube-apiserver".into(), ..Self::default() }
+    }
+
+    pub fn note_for_audit(&self, key: String, value: String) {
+        self.audit_notes.lock().push((key, value));
     }
 
     pub fn warn(&self, warning: impl Into<String>) {
@@ -91,6 +98,7 @@ impl Api {
         let is_stored = resource.allows("watch") && (subresource.is_empty() || kind.hooks.part(&subresource).is_some());
         match (subresource.as_str(), verb) {
             ("scale", verb) => call.scale(verb).await,
+            ("eviction", Verb::Create(eviction)) => call.evict(eviction).await,
             ("binding", Verb::Create(binding)) => call.bind(binding).await,
             ("", Verb::Create(binding)) if resource.is("", "bindings") => {
                 let (pods, key) =

@@ -104,6 +104,7 @@ impl Call<'_> {
             if ownership::is_unchanged(&new, old) && !delete {
                 return Ok(Some(stored.clone()));
             }
+            let _turn = self.review(Operation::Update, Some(old)).reserve_quota(&new).await?;
             let written = self.commit(new, Some(stored), delete).await?;
             if delete && written.is_some() {
                 services::release(self, stored).await;

@@ -11,7 +11,7 @@ use futures::FutureExt;
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use super::{refusal, search_order};
+use super::{families, refusal, search_order};
 use crate::Api;
 use crate::pipeline::{Call, Caller};
 
@@ -58,52 +58,15 @@ pub(super) async fn claim(
     if spec["type"] == "ExternalName" {
         return Ok(());
     }
-    let asked: Vec<_> = spec["clusterIPs"].texts().map(str::parse::<IpAddr>).collect();
     let (headless, family) = (spec["clusterIP"] == "None", family_of(call.api.config.service_range.addr()));
-    if headless && spec.get("selector").is_none() {
-        // With no address and no endpoints of ours, any family will do.
-        spec.or_set("ipFamilyPolicy", old["ipFamilyPolicy"].as_str().unwrap_or("RequireDualStack"));
-        spec.or_set("ipFamilies", vec![family]);
-        if spec["ipFamilyPolicy"] != "SingleStack" && spec["ipFamilies"].items().len() == 1 {
-            spec.push("ipFamilies", if spec["ipFamilies"][0] == "IPv4" { "IPv6" } else { "IPv4" });
-        }
-        return Ok(());
-    }
-    spec.or_set("ipFamilyPolicy", old["ipFamilyPolicy"].as_str().unwrap_or("SingleStack"));
-    if spec["ipFamilyPolicy"] == "RequireDualStack" {
-        return Err(refusal(
-            call,
-            "spec.ipFamilyPolicy",
-            &spec["ipFamilyPolicy"],
-            "this cluster is not configured for dual-stack services",
-        ));
-    }
-    let is_other_family = |named: &Value| named != family && (named == "IPv4" || named == "IPv6");
-    if let Some(index) = spec["ipFamilies"].items().iter().position(is_other_family) {
-        return Err(refusal(
-            call,
-            &format!("spec.ipFamilies[{index}]"),
-            &spec["ipFamilies"][index],
-            "not configured on this cluster",
-        ));
-    }
-    if let Some(index) =
-        asked.iter().position(|address| address.as_ref().is_ok_and(|address| family_of(*address) != family))
-    {
-        return Err(refusal(
-            call,
-            &format!("spec.clusterIPs[{index}]"),
-            &spec["clusterIPs"][index],
-            "its family is not configured on this cluster",
-        ));
-    }
-    spec.or_set("ipFamilies", vec![family]);
+    families::settle(spec, old, family).map_err(|causes| Status::invalid("", "Service", &call.key.name, &causes))?;
+    let asked: Vec<_> = spec["clusterIPs"].texts().map(str::parse::<IpAddr>).collect();
 
-    // Validation refuses an address that is malformed or was changed, and a list without `clusterIP`.
+    // Validation refuses an address that was changed.
     let address = match asked.first() {
         _ if headless || !old["clusterIP"].is_null() => return Ok(()),
-        Some(Ok(address)) if spec.get("clusterIP").is_some() => take_named(call, *address, &spec["clusterIPs"]).await?,
-        Some(_) => return Ok(()),
+        Some(Ok(address)) => take_named(call, *address, &spec["clusterIPs"]).await?,
+        Some(Err(_)) => return Err(refusal(call, "spec.clusterIPs[0]", &spec["clusterIP"], "must not have leading 0s")),
         None => {
             let address = take_any(call, family).await?;
             spec.put("clusterIP", address.to_string().into());

@@ -1,6 +1,7 @@
 //! Gives Services their cluster addresses and node ports, and takes them back.
 
 mod addresses;
+mod families;
 mod node_ports;
 
 use std::net::IpAddr;

@@ -76,9 +76,8 @@ pub fn quality_of_service(spec: &Value) -> &'static str {
             .map(|name| (amount(&owner["resources"]["requests"], name), amount(&owner["resources"]["limits"], name)))
     };
     let containers = spec["containers"].items().iter().chain(spec["initContainers"].items());
-    let pod_level = pairs_of(spec);
     let pairs: Vec<_> =
-        if pod_level == [(None, None); 2] { containers.flat_map(pairs_of).collect() } else { pod_level.into() };
+        if spec["resources"].is_null() { containers.flat_map(pairs_of).collect() } else { pairs_of(spec).into() };
     if pairs.iter().all(|pair| *pair == (None, None)) {
         "BestEffort"
     } else if pairs.iter().all(|(request, limit)| limit.is_some() && request == limit) {

@@ -196,6 +196,11 @@ impl Field<'_> {
         self.report("FieldValueNotSupported", format_args!("Unsupported value: {}", self.shown()), detail);
     }
 
+    /// A check could not be made, because of a fault that is reported too.
+    pub fn undecidable(&self, detail: impl Display) {
+        self.report("InternalError", "Internal error", detail);
+    }
+
     pub fn too_long(&self, limit: usize) {
         self.report("FieldValueTooLong", "Too long", format_args!("may not be more than {limit} bytes"));
     }

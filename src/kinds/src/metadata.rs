@@ -1,7 +1,10 @@
 //! The rules for metadata, labels and selectors, which all kinds share.
 
+use std::collections::HashSet;
+
 use coracle_api::json::Json;
 use coracle_api::names::{self, Problem};
+use serde_json::Value;
 
 use crate::Field;
 
@@ -12,10 +15,12 @@ const ANY_FINALIZER: [&str; 6] =
 
 /// `name` is the grammar of the kind's names.
 pub fn validate(metadata: &Field, name: fn(&str) -> Problem, namespaced: bool) {
+    if metadata.old.is_none() || metadata.at("generateName").changed() {
+        metadata.at("generateName").check_optional(|prefix| name(&names::as_prefix(prefix)));
+    }
     if metadata.old.is_some() {
         validate_update(metadata);
     } else {
-        metadata.at("generateName").check_optional(|prefix| name(&names::as_prefix(prefix)));
         match metadata.at("name") {
             missing if missing.is_empty() => missing.required("name or generateName is required"),
             given => given.check(|text| name(text).or_else(|| names::path_segment(text))),
@@ -67,6 +72,14 @@ pub fn annotations(annotations: &Field) {
     }
     if size > MAX_ANNOTATION_BYTES {
         annotations.too_long(MAX_ANNOTATION_BYTES);
+    }
+}
+
+/// An owner that is named twice in the very same way counts once.
+pub fn defaults(metadata: &mut Value) {
+    if let Some(Value::Array(owners)) = metadata.get_mut("ownerReferences") {
+        let mut seen = HashSet::new();
+        owners.retain(|owner| seen.insert(owner.clone()));
     }
 }
 

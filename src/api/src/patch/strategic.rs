@@ -76,6 +76,8 @@ fn merge_list(target: &mut Value, patch: &[Value], order: Option<&[Value]>, fiel
     let identity = |item: &Value| if field.merge_key.is_empty() { item.clone() } else { item[field.merge_key].clone() };
     let positions =
         |items: &[Value]| items.iter().enumerate().rev().map(|(index, item)| (identity(item), index)).collect();
+    // A list that is new is taken as it is, so items that share a merge key stay apart.
+    let is_new = target.is_null();
     let mut items = if let Value::Array(items) = target.take() { items } else { Vec::new() };
     let (directives, patch): (Vec<_>, Vec<_>) = patch.iter().cloned().partition(|item| item.get(PATCH).is_some());
     let keyless = |item: &&Value| item[PATCH] != "replace" && identity(item).is_null();
@@ -99,6 +101,9 @@ fn merge_list(target: &mut Value, patch: &[Value], order: Option<&[Value]>, fiel
     let stored_at: HashMap<Value, usize> = positions(&items);
     let mut index_of = stored_at.clone();
     for item in &patch {
+        if is_new {
+            index_of.clear();
+        }
         let index = *index_of.entry(identity(item)).or_insert_with(|| {
             items.push(Value::Null);
             items.len() - 1

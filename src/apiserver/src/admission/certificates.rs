@@ -82,11 +82,16 @@ impl Plugin for ClusterTrustBundleAttest {
         // The garbage collector must be able to edit any object.
         let content = |bundle: &Value| {
             let mut rest = bundle.clone();
-            ["ownerReferences", "finalizers", "managedFields"].iter().for_each(|name| drop(rest["metadata"].remove(name)));
+            ["ownerReferences", "finalizers", "managedFields"]
+                .iter()
+                .for_each(|name| drop(rest["metadata"].remove(name)));
             rest
         };
         let signer = bundle["spec"]["signerName"].text();
-        if signer.is_empty() || review.old.is_some_and(|old| content(old) == content(bundle)) || may(review, "attest", signer) {
+        if signer.is_empty()
+            || review.old.is_some_and(|old| content(old) == content(bundle))
+            || may(review, "attest", signer)
+        {
             return Ok(());
         }
         Err(review.forbid(format!("user not permitted to attest for signerName {signer:?}")))

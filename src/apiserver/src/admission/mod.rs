@@ -1,8 +1,8 @@
 //! Admission: the checks and edits that depend on other objects or on who is asking.
 
-mod kind_rules;
 mod certificates;
 mod default_class;
+mod kind_rules;
 mod limit_ranger;
 mod namespace_lifecycle;
 mod node_restriction;
@@ -59,7 +59,26 @@ pub trait Plugin: Send + Sync {
 
 /// In the order in which they run. [`Review::reserve_quota`] follows them all.
 pub fn plugins() -> Vec<Box<dyn Plugin>> {
-    vec![Box::new(namespace_lifecycle::NamespaceLifecycle),Box::new(limit_ranger::LimitRanger),Box::new(service_account::ServiceAccount),Box::new(node_restriction::NodeRestriction),Box::new(scheduling::TaintNodesByCondition),Box::new(pod_security::PodSecurity),Box::new(scheduling::Priority),Box::new(scheduling::DefaultTolerationSeconds),Box::new(default_class::STORAGE),Box::new(storage::StorageObjectInUseProtection),Box::new(storage::PersistentVolumeClaimResize),Box::new(scheduling::RuntimeClass),Box::new(certificates::SigningRequests),Box::new(certificates::ClusterTrustBundleAttest),Box::new(default_class::INGRESS),Box::new(kind_rules::CertificateRequester),Box::new(kind_rules::SystemPriorities),Box::new(kind_rules::DeviceAdminAccess)]
+    vec![
+        Box::new(namespace_lifecycle::NamespaceLifecycle),
+        Box::new(limit_ranger::LimitRanger),
+        Box::new(service_account::ServiceAccount),
+        Box::new(node_restriction::NodeRestriction),
+        Box::new(scheduling::TaintNodesByCondition),
+        Box::new(pod_security::PodSecurity),
+        Box::new(scheduling::Priority),
+        Box::new(scheduling::DefaultTolerationSeconds),
+        Box::new(default_class::STORAGE),
+        Box::new(storage::StorageObjectInUseProtection),
+        Box::new(storage::PersistentVolumeClaimResize),
+        Box::new(scheduling::RuntimeClass),
+        Box::new(certificates::SigningRequests),
+        Box::new(certificates::ClusterTrustBundleAttest),
+        Box::new(default_class::INGRESS),
+        Box::new(kind_rules::CertificateRequester),
+        Box::new(kind_rules::SystemPriorities),
+        Box::new(kind_rules::DeviceAdminAccess),
+    ]
 }
 
 impl Review<'_> {

@@ -12,10 +12,16 @@ use crate::access::Attributes;
 
 /// The labels in Kubernetes' own domains that a node may give itself.
 const OWN_LABELS: [&str; 10] = [
-    "kubernetes.io/hostname", "kubernetes.io/os", "kubernetes.io/arch",
-    "topology.kubernetes.io/zone", "topology.kubernetes.io/region",
-    "beta.kubernetes.io/os", "beta.kubernetes.io/arch", "beta.kubernetes.io/instance-type",
-    "failure-domain.beta.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/region",
+    "kubernetes.io/hostname",
+    "kubernetes.io/os",
+    "kubernetes.io/arch",
+    "topology.kubernetes.io/zone",
+    "topology.kubernetes.io/region",
+    "beta.kubernetes.io/os",
+    "beta.kubernetes.io/arch",
+    "beta.kubernetes.io/instance-type",
+    "failure-domain.beta.kubernetes.io/zone",
+    "failure-domain.beta.kubernetes.io/region",
 ];
 const NODE_SIGNERS: [&str; 2] = ["kubernetes.io/kubelet-serving", "kubernetes.io/kube-apiserver-client-kubelet"];
 
@@ -57,10 +63,13 @@ impl Plugin for NodeRestriction {
                 "can only access the lease of its own name in \"kube-node-lease\"",
             ),
             ("csinodes.storage.k8s.io", _) => require(is_namesake, "can only access the CSINode of its own name"),
-            ("resourceslices.resource.k8s.io", _) => {
-                require(review.old.unwrap_or(object)["spec"]["nodeName"] == node, "can only change its own ResourceSlices")
-            }
-            (certificates::REQUESTS, "") if old.is_null() && NODE_SIGNERS.contains(&object["spec"]["signerName"].text()) => {
+            ("resourceslices.resource.k8s.io", _) => require(
+                review.old.unwrap_or(object)["spec"]["nodeName"] == node,
+                "can only change its own ResourceSlices",
+            ),
+            (certificates::REQUESTS, "")
+                if old.is_null() && NODE_SIGNERS.contains(&object["spec"]["signerName"].text()) =>
+            {
                 let name = &review.caller.user.name;
                 let is_own = certificates::subject(review, object)?.common_name == *name;
                 require(is_own, &format!("can only create a node CSR with CN={name}"))
@@ -137,7 +146,10 @@ fn claim_status(new: &Value, old: &Value) -> Verdict {
         }
         rest
     };
-    require(fixed_part(new) == fixed_part(old), "is not allowed to update fields other than a claim's sizes and conditions")
+    require(
+        fixed_part(new) == fixed_part(old),
+        "is not allowed to update fields other than a claim's sizes and conditions",
+    )
 }
 
 fn token(review: &Review, node: &str, spec: &Value) -> Verdict {
@@ -165,7 +177,8 @@ fn token(review: &Review, node: &str, spec: &Value) -> Verdict {
 }
 
 fn wants_audience(review: &Review, pod: &Value, volume: &Value, audience: &str) -> bool {
-    let projected = volume["projected"]["sources"].items().iter().filter_map(|source| source.get("serviceAccountToken"));
+    let projected =
+        volume["projected"]["sources"].items().iter().filter_map(|source| source.get("serviceAccountToken"));
     let driver = || {
         let generated = || format!("{}-{}", pod["metadata"]["name"].text(), volume["name"].text());
         let claim = volume["persistentVolumeClaim"]["claimName"].as_str().map(str::to_owned);

@@ -22,7 +22,9 @@ pub fn within(part: &Value) -> Vec<Reference<'_>> {
     let mut found: Vec<_> = part.items().iter().flat_map(within).collect();
     for (field, value) in part.entries().filter(|(_, value)| value.is_object() || value.is_array()) {
         let plural = match field.as_str() {
-            "secret" | "secretRef" | "secretKeyRef" | "nodePublishSecretRef" | "azureFile" | "imagePullSecrets" => "secrets",
+            "secret" | "secretRef" | "secretKeyRef" | "nodePublishSecretRef" | "azureFile" | "imagePullSecrets" => {
+                "secrets"
+            }
             "configMap" | "configMapRef" | "configMapKeyRef" => "configmaps",
             "persistentVolumeClaim" | "ephemeral" => "persistentvolumeclaims",
             "serviceAccountToken" => "serviceaccounts",

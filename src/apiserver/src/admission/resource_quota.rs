@@ -26,7 +26,8 @@ impl<'a> Review<'a> {
     /// The last step of admission. The caller keeps the answer until the object is stored.
     pub async fn reserve_quota(&self, object: &Value) -> Result<Option<MutexGuard<'a, ()>>, Status> {
         let (resource, namespace, now) = (self.resource, &self.key.namespace, time::now());
-        let may_grow = self.old.is_none() || (quota::is_measured(resource) && matches!(self.subresource, "" | "resize"));
+        let may_grow =
+            self.old.is_none() || (quota::is_measured(resource) && matches!(self.subresource, "" | "resize"));
         if !resource.namespaced || !may_grow {
             return Ok(None);
         }
@@ -40,7 +41,9 @@ impl<'a> Review<'a> {
             for (name, before) in self.old.map(|old| quota::usage(&limits, resource, old, now)).unwrap_or_default() {
                 added.entry(name).and_modify(|amount| *amount = *amount - before);
             }
-            added.retain(|name, amount| hard.get(name).is_some() && quota::is_used_by(name, resource) && *amount > Quantity::default());
+            added.retain(|name, amount| {
+                hard.get(name).is_some() && quota::is_used_by(name, resource) && *amount > Quantity::default()
+            });
             if !added.is_empty() {
                 charges.push((limits, added));
             }
@@ -76,8 +79,13 @@ impl<'a> Review<'a> {
         if missing.is_empty() {
             return Ok(());
         }
-        let listed: Vec<_> = missing.into_iter().map(|(name, who)| format!("{name} for: {}", Vec::from_iter(who).join(","))).collect();
-        Err(self.forbid(format!("failed quota: {}: must specify {}", limits["metadata"]["name"].text(), listed.join("; "))))
+        let listed: Vec<_> =
+            missing.into_iter().map(|(name, who)| format!("{name} for: {}", Vec::from_iter(who).join(","))).collect();
+        Err(self.forbid(format!(
+            "failed quota: {}: must specify {}",
+            limits["metadata"]["name"].text(),
+            listed.join("; ")
+        )))
     }
 
     fn check_room(&self, limits: &Value, added: &Amounts, used: &Amounts) -> Result<(), Status> {
@@ -87,8 +95,9 @@ impl<'a> Review<'a> {
         if exceeded.is_empty() {
             return Ok(());
         }
-        let [added, used, hard] = [added, used, &hard]
-            .map(|amounts| exceeded.iter().map(|name| format!("{name}={}", of(amounts, name))).collect::<Vec<_>>().join(","));
+        let [added, used, hard] = [added, used, &hard].map(|amounts| {
+            exceeded.iter().map(|name| format!("{name}={}", of(amounts, name))).collect::<Vec<_>>().join(",")
+        });
         let name = limits["metadata"]["name"].text();
         Err(self.forbid(format!("exceeded quota: {name}, requested: {added}, used: {used}, limited: {hard}")))
     }

@@ -37,9 +37,11 @@ impl Plugin for DefaultTolerationSeconds {
 
     async fn mutate(&self, _: &Review, pod: &mut Value) -> Result<(), Status> {
         for key in [NOT_READY, "node.kubernetes.io/unreachable"] {
-            let covers = |it: &Value| ["", key].contains(&it["key"].text()) && ["", "NoExecute"].contains(&it["effect"].text());
+            let covers =
+                |it: &Value| ["", key].contains(&it["key"].text()) && ["", "NoExecute"].contains(&it["effect"].text());
             if !pod["spec"]["tolerations"].items().iter().any(covers) {
-                let toleration = json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300});
+                let toleration =
+                    json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300});
                 pod["spec"].push("tolerations", toleration);
             }
         }
@@ -76,7 +78,9 @@ impl Plugin for Priority {
             Some(name) => review
                 .find(PRIORITY_CLASSES, &Key::cluster(name))
                 .ok_or_else(|| review.forbid(format!("no PriorityClass with name {name} was found")))?,
-            None => default_class(review).unwrap_or_else(|| json!({"value": 0, "preemptionPolicy": "PreemptLowerPriority"})),
+            None => {
+                default_class(review).unwrap_or_else(|| json!({"value": 0, "preemptionPolicy": "PreemptLowerPriority"}))
+            }
         };
         spec.put("priorityClassName", class["metadata"]["name"].clone());
         for (name, computed) in FROM_CLASS.iter().filter_map(|(name, source)| Some((name, class.get(source)?))) {
@@ -94,7 +98,8 @@ impl Plugin for Priority {
         let current = class["globalDefault"].flag().then(|| default_class(review)).flatten();
         match current.as_ref().map(|current| current["metadata"]["name"].text()) {
             Some(name) if review.old.is_none() || name != &*review.key.name => {
-                Err(review.forbid(format!("PriorityClass {name} is already marked as default. Only one default can exist")))
+                Err(review
+                    .forbid(format!("PriorityClass {name} is already marked as default. Only one default can exist")))
             }
             _ => Ok(()),
         }
@@ -114,7 +119,9 @@ fn runtime_class(review: &Review, spec: &Value) -> Result<Value, Status> {
 fn includes(wide: &Value, narrow: &Value) -> bool {
     let is_open = wide["operator"] == "Exists";
     let lasts = wide["effect"] != "NoExecute"
-        || wide["tolerationSeconds"].as_i64().is_none_or(|own| narrow["tolerationSeconds"].as_i64().is_some_and(|it| it <= own));
+        || wide["tolerationSeconds"]
+            .as_i64()
+            .is_none_or(|own| narrow["tolerationSeconds"].as_i64().is_some_and(|it| it <= own));
     (wide["key"] == narrow["key"] || (wide["key"].is_null() && is_open))
         && (wide["effect"] == narrow["effect"] || wide["effect"].is_null())
         && (is_open || (narrow["operator"] != "Exists" && wide["value"] == narrow["value"]))
@@ -154,7 +161,9 @@ impl Plugin for RuntimeClass {
         let class = runtime_class(review, &pod["spec"])?;
         match &class["overhead"]["podFixed"] {
             fixed if quota::amounts(fixed) == quota::amounts(&pod["spec"]["overhead"]) => Ok(()),
-            Value::Null => Err(review.forbid("pod rejected: Pod Overhead set without corresponding RuntimeClass defined Overhead")),
+            Value::Null => {
+                Err(review.forbid("pod rejected: Pod Overhead set without corresponding RuntimeClass defined Overhead"))
+            }
             _ => Err(review.forbid("pod rejected: Pod's Overhead doesn't match RuntimeClass's defined Overhead")),
         }
     }

@@ -20,7 +20,8 @@ impl Call<'_> {
         let mut eviction = self.decode(body)?;
         self.review(Operation::Create, None).admit(&mut eviction).await?;
         let (options, dry_run) = delete_options(&eviction["deleteOptions"])?;
-        let caller = Caller { user: self.caller.user.clone(), dry_run: dry_run || self.caller.dry_run, ..Caller::default() };
+        let caller =
+            Caller { user: self.caller.user.clone(), dry_run: dry_run || self.caller.dry_run, ..Caller::default() };
         let call = Call { caller: &caller, key: self.key.clone(), subresource: "", ..*self };
         let marked = loop {
             let stored = call.read().await?;
@@ -35,25 +36,30 @@ impl Call<'_> {
                 break marked;
             }
         };
-        let deleted = call.delete(&DeleteOptions { uid: Some(marked.meta.uid.clone()), revision: None, ..options }).await?;
+        let deleted =
+            call.delete(&DeleteOptions { uid: Some(marked.meta.uid.clone()), revision: None, ..options }).await?;
         Ok(Outcome { effect: Effect::Acted, ..deleted })
     }
 
     /// Takes one disruption from the pod's budget, if that is due. False means that another write came first.
     async fn spend_budget(&self, stored: &Object, pod: &Value) -> Result<bool, Status> {
-        if stored.meta.deleted.is_some() || matches!(pod["status"]["phase"].text(), "Succeeded" | "Failed" | "Pending") {
+        if stored.meta.deleted.is_some() || matches!(pod["status"]["phase"].text(), "Succeeded" | "Failed" | "Pending")
+        {
             return Ok(true);
         }
         let kind = self.api.registry.find("policy/v1", "poddisruptionbudgets")?;
         let mut budgets = self.api.store.mirror.all(&kind.collection, &self.key.namespace);
         budgets.retain(|budget| {
-            budget.value()["spec"].get("selector").is_some_and(|it| LabelSelector::from_json(it).matches(&stored.meta.labels))
+            budget.value()["spec"]
+                .get("selector")
+                .is_some_and(|it| LabelSelector::from_json(it).matches(&stored.meta.labels))
         });
         let current = match budgets.as_slice() {
             [] => return Ok(true),
             [only] => only,
             _ => {
-                let why = "This pod has more than one PodDisruptionBudget, which the eviction subresource does not support.";
+                let why =
+                    "This pod has more than one PodDisruptionBudget, which the eviction subresource does not support.";
                 return Err(Status::new(500, "", why));
             }
         };
@@ -71,12 +77,16 @@ impl Call<'_> {
             return Err(Status::forbidden(&kind.resource, name, "too many evictions are not yet confirmed"));
         } else if allowed <= 0 {
             let (desired, healthy) = (status["desiredHealthy"].int(), status["currentHealthy"].int());
-            return Err(refusal(format!("The disruption budget {name} needs {desired} healthy pods and has {healthy} currently")));
+            return Err(refusal(format!(
+                "The disruption budget {name} needs {desired} healthy pods and has {healthy} currently"
+            )));
         }
         let now = time::format(time::now());
         status.put("disruptionsAllowed", (allowed - 1).into());
         status["disruptedPods"].put(&self.key.name, now.as_str().into());
-        for condition in status.items_mut("conditions").iter_mut().filter(|it| allowed == 1 && it["type"] == "DisruptionAllowed") {
+        for condition in
+            status.items_mut("conditions").iter_mut().filter(|it| allowed == 1 && it["type"] == "DisruptionAllowed")
+        {
             for (name, value) in [("status", "False"), ("reason", "InsufficientPods"), ("lastTransitionTime", &now)] {
                 condition.put(name, value.into());
             }
@@ -93,7 +103,8 @@ fn delete_options(given: &Value) -> Result<(DeleteOptions, bool), Status> {
         (Some("Background"), None) => Some(Propagation::Background),
         (Some("Foreground"), None) => Some(Propagation::Foreground),
         _ => {
-            let why = "deleteOptions takes orphanDependents, or a propagationPolicy of Foreground, Background or Orphan";
+            let why =
+                "deleteOptions takes orphanDependents, or a propagationPolicy of Foreground, Background or Orphan";
             return Err(Status::bad_request(why));
         }
     };

@@ -66,7 +66,9 @@ pub(super) async fn claim(
     let address = match asked.first() {
         _ if headless || !old["clusterIP"].is_null() => return Ok(()),
         Some(Ok(address)) => take_named(call, *address, &spec["clusterIPs"]).await?,
-        Some(Err(_)) => return Err(refusal(call, "spec.clusterIPs[0]", &spec["clusterIP"], "must not have leading 0s")),
+        Some(Err(_)) => {
+            return Err(refusal(call, "spec.clusterIPs[0]", &spec["clusterIP"], "must not have leading 0s"));
+        }
         None => {
             let address = take_any(call, family).await?;
             spec.put("clusterIP", address.to_string().into());

@@ -67,7 +67,7 @@ pub async fn claim(call: &Call<'_>, object: &mut Value, old: Option<&Value>) -> 
     let (spec, old_spec) = (&mut object["spec"], old.map_or(&Value::Null, |old| &old["spec"]));
     let held = old.map(Claims::of).unwrap_or_default();
     let outcome = match addresses::claim(call, spec, old_spec, &mut taken.addresses).await {
-        Ok(()) => node_ports::claim(call, spec, &held.ports, &mut taken.ports),
+        Ok(()) => node_ports::claim(call, spec, old_spec, &held.ports, &mut taken.ports),
         refused => refused,
     };
     match outcome {

@@ -23,7 +23,13 @@ impl NodePorts {
     }
 }
 
-pub(super) fn claim(call: &Call, spec: &mut Value, held: &[u16], taken: &mut Vec<u16>) -> Result<(), Status> {
+pub(super) fn claim(
+    call: &Call,
+    spec: &mut Value,
+    old: &Value,
+    held: &[u16],
+    taken: &mut Vec<u16>,
+) -> Result<(), Status> {
     if !matches!(spec["type"].text(), "NodePort" | "LoadBalancer") {
         return Ok(());
     }
@@ -35,15 +41,21 @@ pub(super) fn claim(call: &Call, spec: &mut Value, held: &[u16], taken: &mut Vec
             let mut ports = search_order(size, (size / 32).clamp(16, 128)).map(|offset| range.start() + offset as u16);
             ports.find(is_free).ok_or_else(|| Status::internal("failed to allocate a nodePort: range is full"))?
         } else {
-            // Validation reports a number that is no port at all.
-            let Ok(port) = u16::try_from(asked.int()) else { return Ok(asked.clone()) };
+            let Ok(port) = u16::try_from(asked.int()) else {
+                let refused = refusal(call, field, asked, "must be between 1 and 65535, inclusive");
+                return if call.caller.dry_run { Ok(asked.clone()) } else { Err(refused) };
+            };
             if held.contains(&port) || (shareable && taken.contains(&port)) {
                 return Ok(asked.clone());
             } else if !range.contains(&port) {
                 let (first, last) = (range.start(), range.end());
                 let why =
                     format!("provided port is not in the valid range. The range of valid ports is {first}-{last}");
-                return Err(refusal(call, field, asked, why));
+                if !call.caller.dry_run {
+                    return Err(refusal(call, field, asked, why));
+                }
+                // Kubernetes lets this pass in a dry run.
+                call.caller.warn(format!("{field}: {why}"));
             } else if !is_free(&port) {
                 return Err(refusal(call, field, asked, "provided port is already allocated"));
             }
@@ -73,7 +85,11 @@ pub(super) fn claim(call: &Call, spec: &mut Value, held: &[u16], taken: &mut Vec
             ports[index].put("nodePort", number);
         }
     }
-    if spec["type"] == "LoadBalancer" && spec["externalTrafficPolicy"] == "Local" {
+    // Validation refuses a change to a health check port.
+    if spec["type"] == "LoadBalancer"
+        && spec["externalTrafficPolicy"] == "Local"
+        && old["healthCheckNodePort"].is_null()
+    {
         let number = take(&spec["healthCheckNodePort"], "spec.healthCheckNodePort", false)?;
         spec.put("healthCheckNodePort", number);
     }

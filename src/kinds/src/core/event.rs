@@ -46,15 +46,10 @@ fn part<'a>(event: &'a Value, name: &str) -> &'a Value {
 
 const COLUMNS: &[Column] = &[
     Column::text("Last Seen", |event, now| {
-        first_age(
-            &[
-                &event["series"]["lastObservedTime"],
-                part(event, "lastTimestamp"),
-                part(event, "firstTimestamp"),
-                &event["eventTime"],
-            ],
-            now,
-        )
+        if let Some(series) = event.get("series") {
+            return first_age(&[&series["lastObservedTime"]], now);
+        }
+        first_age(&[part(event, "lastTimestamp"), part(event, "firstTimestamp"), &event["eventTime"]], now)
     }),
     Column::text("Type", |event, _| event["type"].text().into()),
     Column::text("Reason", |event, _| event["reason"].text().into()),

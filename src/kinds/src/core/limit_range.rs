@@ -8,7 +8,7 @@ use crate::defaults::round_resources;
 use crate::metadata::check_text;
 use crate::{Field, Hooks};
 
-pub const HOOKS: Hooks = Hooks { create_on_update: true, validate, ..Hooks::PLAIN };
+pub const HOOKS: Hooks = Hooks { create_on_update: true, prepare, validate, ..Hooks::PLAIN };
 
 const LISTS: [&str; 5] = ["max", "min", "default", "defaultRequest", "maxLimitRequestRatio"];
 
@@ -29,6 +29,13 @@ pub fn defaults(item: &mut Value) {
             let given = item.get(from).cloned().unwrap_or_default();
             given.entries().for_each(|(name, amount)| item[to].or_set(name, amount.clone()));
         }
+    }
+}
+
+/// A LimitRange alone needs no name.
+fn prepare(new: &mut Value, _: Option<&Value>) {
+    if new["metadata"]["name"].text().is_empty() {
+        new["metadata"].put("name", names::new_uid().into());
     }
 }
 

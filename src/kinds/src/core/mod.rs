@@ -69,6 +69,7 @@ pub const GROUP: Group = Group {
         ("core.v1.ServiceAccountTokenProjection", pod::defaults::token_projection),
         ("core.v1.Volume", pod::defaults::volume),
         ("core.v1.VolumeResourceRequirements", pod::defaults::resources),
+        ("meta.v1.ObjectMeta", crate::metadata::defaults),
     ],
 };
 

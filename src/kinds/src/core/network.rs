@@ -66,6 +66,9 @@ pub fn endpoint_ip(field: &Field) {
 /// `addresses` are those of `list` that could be parsed.
 pub fn one_per_family(list: &Field, addresses: &[IpAddr]) {
     let is_dual = matches!(addresses, [first, second] if first.is_ipv4() != second.is_ipv4());
+    if list.items().len() > addresses.len().max(1) {
+        list.undecidable("the IP families cannot be told while an address is invalid");
+    }
     if list.items().len() > 2 || (list.items().len() == 2 && !is_dual) {
         list.invalid("may specify no more than one IP for each IP family");
     }

@@ -72,7 +72,8 @@ impl Plugin for PodSecurity {
         let [enforce, audit, warn] = standards_of(&namespace);
         let pod = template_path(review).map_or(object, |path| json::lookup(object, path));
         let complaint = |standard: Standard| {
-            let faults: Vec<_> = standard.violations(pod).iter().map(|(rule, detail)| format!("{rule} ({detail})")).collect();
+            let faults: Vec<_> =
+                standard.violations(pod).iter().map(|(rule, detail)| format!("{rule} ({detail})")).collect();
             (!faults.is_empty()).then(|| format!("PodSecurity \"{standard}\": {}", faults.join(", ")))
         };
         let is_pod = review.resource.is("", "pods");
@@ -112,7 +113,11 @@ fn check_labels(review: &Review, namespace: &Value) -> Result<(), Status> {
             }
         }
     });
-    if findings.causes.is_empty() { Ok(()) } else { Err(Status::invalid("", "Namespace", &review.key.name, &findings.causes)) }
+    if findings.causes.is_empty() {
+        Ok(())
+    } else {
+        Err(Status::invalid("", "Namespace", &review.key.name, &findings.causes))
+    }
 }
 
 fn warn_of_existing_pods(review: &Review, namespace: &Value) {

@@ -7,11 +7,31 @@ use coracle_api::json::{Json, lookup};
 use serde_json::Value;
 
 const DEFAULT_CAPABILITIES: [&str; 13] = [
-    "AUDIT_WRITE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "MKNOD", "NET_BIND_SERVICE", "SETFCAP",
-    "SETGID", "SETPCAP", "SETUID", "SYS_CHROOT",
+    "AUDIT_WRITE",
+    "CHOWN",
+    "DAC_OVERRIDE",
+    "FOWNER",
+    "FSETID",
+    "KILL",
+    "MKNOD",
+    "NET_BIND_SERVICE",
+    "SETFCAP",
+    "SETGID",
+    "SETPCAP",
+    "SETUID",
+    "SYS_CHROOT",
 ];
-const HARMLESS_VOLUMES: [&str; 9] =
-    ["configMap", "csi", "downwardAPI", "emptyDir", "ephemeral", "image", "persistentVolumeClaim", "projected", "secret"];
+const HARMLESS_VOLUMES: [&str; 9] = [
+    "configMap",
+    "csi",
+    "downwardAPI",
+    "emptyDir",
+    "ephemeral",
+    "image",
+    "persistentVolumeClaim",
+    "projected",
+    "secret",
+];
 
 /// Allowed values, each with the minor version since which it is.
 type Allowed = &'static [(&'static str, u32)];
@@ -133,7 +153,8 @@ impl Inspection<'_> {
     /// The same, for a field that the pod's own context has too.
     fn in_contexts(&mut self, rule: &'static str, path: &str, is_bad: impl Fn(&Value) -> bool, cure: &str) {
         let is_bad = |owner: &Value| is_bad(lookup(&owner["securityContext"], path));
-        let who: Vec<_> = is_bad(self.spec).then(|| "pod".into()).into_iter().chain(self.containers_where(is_bad)).collect();
+        let who: Vec<_> =
+            is_bad(self.spec).then(|| "pod".into()).into_iter().chain(self.containers_where(is_bad)).collect();
         self.report(rule, (!who.is_empty()).then(|| format!("{} {cure}", who.join(" and "))));
     }
 
@@ -146,7 +167,8 @@ impl Inspection<'_> {
     }
 
     fn added_capabilities(&mut self, rule: &'static str, allowed: &[&str]) {
-        let added = containers(self.spec).flat_map(|container| container["securityContext"]["capabilities"]["add"].items());
+        let added =
+            containers(self.spec).flat_map(|container| container["securityContext"]["capabilities"]["add"].items());
         let extra: BTreeSet<_> = added.filter(|name| !allowed.contains(&name.text())).map(Value::to_string).collect();
         let cure = format!("must not include {} in securityContext.capabilities.add", Vec::from_iter(extra).join(", "));
         self.in_containers(rule, "capabilities.add", |added| added.texts().any(|name| !allowed.contains(&name)), &cure);
@@ -155,14 +177,20 @@ impl Inspection<'_> {
     /// The annotations under `prefix` that turn confinement off.
     fn unconfined_annotations(&self, prefixes: &[&str]) -> Option<String> {
         let annotations = self.pod["metadata"]["annotations"].entries();
-        let found = annotations.filter(|(key, value)| *value == "unconfined" && prefixes.iter().any(|it| key.starts_with(it)));
+        let found =
+            annotations.filter(|(key, value)| *value == "unconfined" && prefixes.iter().any(|it| key.starts_with(it)));
         Some(found.map(|(key, value)| format!("forbidden annotation {key}={value}")).collect::<Vec<_>>().join(", "))
     }
 
     fn baseline(&mut self) {
         const APP_ARMOR: &str = "forbidden AppArmor profile";
         let spec = self.spec;
-        self.in_contexts(APP_ARMOR, "appArmorProfile", is_unconfined, "must not set AppArmor profile type to \"Unconfined\"");
+        self.in_contexts(
+            APP_ARMOR,
+            "appArmorProfile",
+            is_unconfined,
+            "must not set AppArmor profile type to \"Unconfined\"",
+        );
         self.report(APP_ARMOR, self.unconfined_annotations(&["container.apparmor.security.beta.kubernetes.io/"]));
         if !self.restricts_linux(22) {
             self.added_capabilities("non-default capabilities", &DEFAULT_CAPABILITIES);
@@ -170,13 +198,21 @@ impl Inspection<'_> {
         self.host_access();
         self.in_containers("privileged", "privileged", Json::flag, "must not set securityContext.privileged=true");
         let is_unmasked = |mount: &Value| !mount.is_null() && mount != "Default";
-        self.in_containers("procMount", "procMount", is_unmasked, "must not set securityContext.procMount to \"Unmasked\"");
-        let types: Vec<_> = SELINUX_TYPES.iter().filter(|(_, minor)| self.since(*minor)).map(|(name, _)| *name).collect();
+        self.in_containers(
+            "procMount",
+            "procMount",
+            is_unmasked,
+            "must not set securityContext.procMount to \"Unmasked\"",
+        );
+        let types: Vec<_> =
+            SELINUX_TYPES.iter().filter(|(_, minor)| self.since(*minor)).map(|(name, _)| *name).collect();
         let is_custom = |it: &Value| !types.contains(&it["type"].text()) || it.get("user").or(it.get("role")).is_some();
-        let cure = "set forbidden securityContext.seLinuxOptions: no user or role, and only a container type, may be set";
+        let cure =
+            "set forbidden securityContext.seLinuxOptions: no user or role, and only a container type, may be set";
         self.in_contexts("seLinuxOptions", "seLinuxOptions", is_custom, cure);
         if !self.since(19) {
-            let prefixes = ["seccomp.security.alpha.kubernetes.io/pod", "container.seccomp.security.alpha.kubernetes.io/"];
+            let prefixes =
+                ["seccomp.security.alpha.kubernetes.io/pod", "container.seccomp.security.alpha.kubernetes.io/"];
             self.report("seccompProfile", self.unconfined_annotations(&prefixes));
         } else if !self.restricts_linux(19) {
             self.confined_by_seccomp();
@@ -204,12 +240,16 @@ impl Inspection<'_> {
         let who = self.containers_where(|it| it["ports"].items().iter().any(|port| port.get("hostPort").is_some()));
         self.report("hostPort", who.map(|who| format!("{who} must not set a hostPort")));
         let names_host = |container: &Value| {
-            let handlers = ["livenessProbe", "readinessProbe", "startupProbe", "lifecycle.postStart", "lifecycle.preStop"];
+            let handlers =
+                ["livenessProbe", "readinessProbe", "startupProbe", "lifecycle.postStart", "lifecycle.preStop"];
             let mut actions = handlers.iter().flat_map(|path| lookup(container, path).entries());
             actions.any(|(_, action)| action.get("host").is_some())
         };
         let who = self.containers_where(names_host).filter(|_| self.since(34));
-        self.report("probe or lifecycle host", who.map(|who| format!("{who} must not set the host of a probe or hook")));
+        self.report(
+            "probe or lifecycle host",
+            who.map(|who| format!("{who} must not set the host of a probe or hook")),
+        );
     }
 
     fn restricted(&mut self) {
@@ -220,10 +260,16 @@ impl Inspection<'_> {
         if self.restricts_linux(22) {
             const RULE: &str = "unrestricted capabilities";
             let keeps_some = |dropped: &Value| dropped.texts().all(|name| name != "ALL");
-            self.in_containers(RULE, "capabilities.drop", keeps_some, "must set securityContext.capabilities.drop=[\"ALL\"]");
+            self.in_containers(
+                RULE,
+                "capabilities.drop",
+                keeps_some,
+                "must set securityContext.capabilities.drop=[\"ALL\"]",
+            );
             self.added_capabilities(RULE, &["NET_BIND_SERVICE"]);
         }
-        let others = self.spec["volumes"].items().iter().filter(|it| HARMLESS_VOLUMES.iter().all(|kind| it.get(kind).is_none()));
+        let others =
+            self.spec["volumes"].items().iter().filter(|it| HARMLESS_VOLUMES.iter().all(|kind| it.get(kind).is_none()));
         let cure = |who: String| format!("{who} must be of one of the types {}", HARMLESS_VOLUMES.join(", "));
         self.report("restricted volume types", listed("volume", others).map(cure));
         const NON_ROOT: &str = "runAsNonRoot != true";
@@ -267,9 +313,17 @@ mod tests {
             (json!({"procMount": "Unmasked"}), Some("procMount"), "procMount"),
             (json!({"seLinuxOptions": {"role": "r"}}), Some("seLinuxOptions"), "seLinuxOptions"),
             (json!({"seccompProfile": {"type": "Unconfined"}}), Some("seccompProfile"), "seccompProfile"),
-            (json!({"appArmorProfile": {"type": "Unconfined"}}), Some("forbidden AppArmor profile"), "forbidden AppArmor profile"),
+            (
+                json!({"appArmorProfile": {"type": "Unconfined"}}),
+                Some("forbidden AppArmor profile"),
+                "forbidden AppArmor profile",
+            ),
             (json!({"windowsOptions": {"hostProcess": true}}), Some("hostProcess"), "hostProcess"),
-            (json!({"capabilities": {"add": ["NET_ADMIN"]}}), Some("non-default capabilities"), "unrestricted capabilities"),
+            (
+                json!({"capabilities": {"add": ["NET_ADMIN"]}}),
+                Some("non-default capabilities"),
+                "unrestricted capabilities",
+            ),
             (json!({"capabilities": {"add": ["CHOWN"]}}), None, "unrestricted capabilities"),
             (json!({"capabilities": null}), None, "unrestricted capabilities"),
             (json!({"allowPrivilegeEscalation": null}), None, "allowPrivilegeEscalation != false"),

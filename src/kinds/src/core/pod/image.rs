@@ -27,8 +27,7 @@ pub fn is_latest(image: &str) -> bool {
         _ => (rest, None),
     };
     let (path, implied) = match name.split_once('/') {
-        Some((registry, path)) if is_registry(registry) && !is_path_step(registry) => (path, 0),
-        Some((registry, path)) if registry.contains('.') || registry == "localhost" => (path, 0),
+        Some((first, path)) if is_registry(first) && (first.contains('.') || !is_path_step(first)) => (path, 0),
         Some(_) => (name, 0),
         None => (name, "library/".len()),
     };

@@ -40,9 +40,13 @@ pub fn validate(spec: &Field) {
         return list.forbidden("pod updates may not add or remove containers");
     }
     let deadline = spec.at("activeDeadlineSeconds");
-    let has_grown = deadline.before().as_i64().is_some_and(|before| deadline.as_i64().is_none_or(|now| now > before));
-    if has_grown || !(0..=i32::MAX.into()).contains(&deadline.int()) {
-        return deadline.invalid("may be set or lowered, but not raised or removed");
+    if deadline.changed() {
+        let ceiling = deadline.before().as_i64().unwrap_or(i32::MAX.into());
+        if deadline.is_null() {
+            deadline.invalid("must not update from a positive integer to nil value");
+        } else if !(0..=ceiling).contains(&deadline.int()) {
+            return deadline.invalid(format!("must be between 0 and {ceiling}: it may only be lowered"));
+        }
     }
     only_added_tolerations(&spec.at("tolerations"));
     let gates = spec.at("schedulingGates");

@@ -80,6 +80,11 @@ fn prepare(new: &mut Value, old: Option<&Value>) {
     }
     let spec = &mut new["spec"];
     if let Some(address) = spec.get("clusterIP").cloned() {
+        // An old client changes the single field and sends the list back untouched.
+        if old.is_some_and(|old| old["spec"]["clusterIP"] != address && old["spec"]["clusterIPs"] == spec["clusterIPs"])
+        {
+            spec.remove("clusterIPs");
+        }
         spec.or_set("clusterIPs", vec![address]);
     }
     if spec["type"] == "ExternalName" && matches!(spec["internalTrafficPolicy"].text(), "Cluster" | "Local") {

@@ -183,7 +183,8 @@ fn is_same_but_renamed(new: &Value, old: &Value) -> bool {
     for (index, term) in old["required"].items_mut("nodeSelectorTerms").iter_mut().enumerate() {
         let rules = new["required"]["nodeSelectorTerms"][index]["matchExpressions"].items();
         for (before, after) in term.items_mut("matchExpressions").iter_mut().zip(rules) {
-            if RENAMED_LABELS.contains(&(before["key"].text(), after["key"].text())) {
+            // A missing key is reported as such, not as a change.
+            if after["key"] == "" || RENAMED_LABELS.contains(&(before["key"].text(), after["key"].text())) {
                 before["key"] = after["key"].clone();
             }
         }

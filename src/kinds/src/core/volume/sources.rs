@@ -107,7 +107,8 @@ fn azure_disk(disk: &Field) {
 
 fn csi(source: &Field, owner: Owner) {
     let driver = source.at("driver");
-    driver.check_needed(|name| names::dns_subdomain(&name.to_lowercase()));
+    driver.need();
+    driver.check(|name| names::dns_subdomain(&name.to_lowercase()));
     driver.max_length(63);
     if owner == Owner::Pod {
         if let Some(name) = source.given("nodePublishSecretRef").map(|secret| secret.at("name")) {

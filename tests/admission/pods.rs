@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::{PODS, assert_forbidden, bare_cluster, create_pod, merge};
-use crate::support::Cluster;
+use crate::support::{Cluster, eventually};
 
 #[test]
 fn a_pod_gets_its_account_s_token_and_pull_secrets() {
@@ -135,4 +135,21 @@ fn evictions_stay_within_the_disruption_budget() {
     let evicted = cluster.get(&format!("pod {}", names[codes.iter().position(|code| *code == 201).unwrap()]));
     assert!(evicted["metadata"]["deletionTimestamp"].is_string());
     assert_eq!(evicted["status"]["conditions"][1]["type"], "DisruptionTarget");
+}
+
+#[test]
+fn a_pod_that_breaks_the_audit_level_is_noted_in_the_audit_log() {
+    let cluster = Cluster::unstarted();
+    let (policy, log) = (cluster.scratch("policy.yaml"), cluster.scratch("audit.log"));
+    std::fs::write(&policy, "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: Metadata}]}").unwrap();
+    let flags = [
+        format!("--kube-apiserver-arg=audit-policy-file={}", policy.display()),
+        format!("--kube-apiserver-arg=audit-log-path={}", log.display()),
+    ];
+    cluster.dev(&["up", Cluster::NAME, "--offline", "--no-node", "--", &flags[0], &flags[1]]).ok();
+    cluster.kubectl("label namespace default pod-security.kubernetes.io/audit=baseline");
+    create_pod(&cluster, "a", json!({"hostIPC": true})).expect(201);
+    let noted =
+        |line: &str| line.contains("pod-security.kubernetes.io/audit-violations") && line.contains("hostIPC=true");
+    eventually("the violation is logged", || std::fs::read_to_string(&log).unwrap().lines().any(noted).then_some(()));
 }

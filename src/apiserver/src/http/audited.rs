@@ -109,6 +109,10 @@ impl Audited {
         let (head, body) = response.into_parts();
         let (code, is_failure) = (head.status.as_u16(), head.status.as_u16() >= 400);
         self.trail.event.put("responseStatus", json!({"metadata": {}, "code": code}));
+        for (key, value) in head.extensions.get::<crate::pipeline::AuditNotes>().into_iter().flat_map(|notes| &notes.0)
+        {
+            self.trail.event["annotations"].put(key, value.as_str().into());
+        }
         self.attach_request();
         if panicked {
             self.trail.last_stage = Stage::Panic;

@@ -53,6 +53,7 @@ pub(super) async fn serve(exchange: Exchange, body: Body) -> Result<Response, St
         let mut caller = caller(&exchange)?;
         let mut response =
             answer(&exchange, &kind, &mut caller, &body).await.unwrap_or_else(|status| render::failure(&status));
+        response.extensions_mut().insert(caller.audit_notes.into_inner());
         for warning in caller.warnings.into_inner() {
             let text = warning.replace('\\', "\\\\").replace('"', "\\\"");
             response.headers_mut().extend(

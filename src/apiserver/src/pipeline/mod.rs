@@ -36,9 +36,12 @@ pub struct Caller {
     pub body_complaints: Vec<String>,
     pub dry_run: bool,
     pub warnings: Mutex<Vec<String>>,
-    /// Annotations for the request's audit events.
-    pub audit_notes: Mutex<Vec<(String, String)>>,
+    pub audit_notes: Mutex<AuditNotes>,
 }
+
+/// Annotations for a request's audit events.
+#[derive(Clone, Default)]
+pub struct AuditNotes(pub Vec<(String, String)>);
 
 impl Caller {
     /// The API server itself.
@@ -48,7 +51,7 @@ impl Caller {
     }
 
     pub fn note_for_audit(&self, key: String, value: String) {
-        self.audit_notes.lock().push((key, value));
+        self.audit_notes.lock().0.push((key, value));
     }
 
     pub fn warn(&self, warning: impl Into<String>) {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use coracle_api::types::core::v1::Service;
+use coracle_api::patch::PatchKind;
+use coracle_api::types::core::v1::{Node, Service};
 use coracle_api::{Key, Typed, User};
 use coracle_apiserver::Api;
 use coracle_client::{Caches, Client, Request, Verb};
@@ -39,8 +40,8 @@ pub async fn start(
 
     let (dns_service, dns_address) =
         (Key::new("kube-system", "kube-dns"), SocketAddrV4::new(RoutedPods::gateway(pod_range), dns::PORT));
-    ensure_dns_service(&*api.client(User::new("system:apiserver", &[User::MASTERS]), "coracle"), &dns_service, options)
-        .await?;
+    let as_server = api.client(User::new("system:apiserver", &[User::MASTERS]), "coracle");
+    ensure_dns_service(&*as_server, &dns_service, options).await?;
     dns::start(dns_address, &options.cluster_domain, upstream, caches, tasks).await?;
 
     let config = Arc::new(proxy::Config {
@@ -60,7 +61,7 @@ pub async fn start(
     let config = coracle_kubelet::Config {
         node_name: identity.name.clone(),
         node_address: identity.address.into(),
-        node_labels: vec![("node-role.kubernetes.io/control-plane".into(), "true".into())],
+        node_labels: Vec::new(),
         pod_range: pod_range.to_string(),
         cluster_dns: options.dns_address().into(),
         cluster_domain: options.cluster_domain.clone(),
@@ -69,7 +70,14 @@ pub async fn start(
     };
     let client = api.client(User::new(format!("system:node:{}", identity.name), &["system:nodes"]), "kubelet");
     api.connect_node(&identity.name, Kubelet::start(config, client, caches, runtime, tasks).await?);
-    Ok(())
+    mark_as_control_plane(&*as_server, &identity.name).await
+}
+
+/// A node may not give itself a role, so the server does.
+async fn mark_as_control_plane(client: &dyn Client, node: &str) -> anyhow::Result<()> {
+    let patch = json!({"metadata": {"labels": {"node-role.kubernetes.io/control-plane": "true"}}});
+    let request = Request::new(Node::resource(), &Key::cluster(node), Verb::Patch(PatchKind::Merge, patch));
+    client.call(request).await.map(drop).context("cannot label the node with its role")
 }
 
 /// The Service only holds the address. Each node's proxy sends it to that node's own DNS server.

@@ -106,7 +106,7 @@ mod tests {
     use super::*;
 
     fn key() -> SigningKey {
-        SigningKey::new(&rcgen::KeyPair::generate().unwrap()).unwrap()
+        SigningKey::new(&rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap()).unwrap()
     }
 
     #[test]

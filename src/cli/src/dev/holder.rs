@@ -32,7 +32,7 @@ const STOP_LIMIT: Duration = Duration::from_secs(30);
 pub fn start_daemon(cluster: &Cluster, kill: bool) -> anyhow::Result<()> {
     cluster.settings()?;
     let (_open, path) = files::socket_path(&cluster.0, SOCKET)?;
-    let mut answer = Vec::new();
+    let (mut answer, logged_before) = (Vec::new(), cluster.log().metadata().map_or(0, |log| log.len() as usize));
     let exchange = UnixStream::connect(path).and_then(|mut socket| {
         socket.write_all(&[kill.into()])?;
         socket.shutdown(Shutdown::Write)?;
@@ -41,9 +41,17 @@ pub fn start_daemon(cluster: &Cluster, kill: bool) -> anyhow::Result<()> {
     if exchange.is_ok() && !answer.is_empty() {
         return Ok(());
     }
-    let log = std::fs::read_to_string(cluster.log()).unwrap_or_default();
-    match log.lines().last().and_then(|line| line.strip_prefix("coracle: ")) {
-        Some(cause) => bail!("{cause}"),
+    let log = std::fs::read(cluster.log()).unwrap_or_default();
+    // A holder that fails at once may have said why before the request.
+    let log = String::from_utf8_lossy(&log[if cluster.holder().is_ok() { logged_before } else { 0 }..]);
+    match log.trim_end().rsplit_once("coracle: ") {
+        // nft writes its own complaint first, on lines with no time stamp.
+        Some((before, cause)) => bail!(
+            before
+                .lines()
+                .filter(|line| !line.starts_with(char::is_numeric))
+                .fold(cause.to_owned(), |all, line| all + "\n" + line)
+        ),
         None => cluster.holder().and_then(|_| bail!("the server did not become ready. Its log:\n{log}")),
     }
 }

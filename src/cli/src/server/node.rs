@@ -2,7 +2,6 @@
 
 use std::net::SocketAddrV4;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Context;
 use coracle_api::patch::PatchKind;
@@ -19,8 +18,6 @@ use serde_json::json;
 
 use super::{Identity, Options, image_store};
 use crate::dev::HostSide;
-
-const FIRST_RULES_LIMIT: Duration = Duration::from_secs(60);
 
 pub async fn start(
     options: &Options,
@@ -44,19 +41,16 @@ pub async fn start(
     ensure_dns_service(&*as_server, &dns_service, options).await?;
     dns::start(dns_address, &options.cluster_domain, upstream, caches, tasks).await?;
 
-    let config = Arc::new(proxy::Config {
+    let config = proxy::Config {
         nft: proxy::find_nft()?,
         node_name: identity.name.clone(),
         cluster_range: options.cluster_cidr,
         service_range: options.service_cidr,
         node_services: vec![(dns_service, dns_address)],
-    });
-    let ((programmed, mut has_rules), for_proxy) = (tokio::sync::watch::channel(false), caches.clone());
-    tasks.spawn("proxy", move || proxy::run(config.clone(), for_proxy.clone(), programmed.clone()));
-
-    let runtime = Arc::new(Builtin::start(&folder.join("sandboxes"), images, puller, network).await?);
-    let waited = tokio::time::timeout(FIRST_RULES_LIMIT, has_rules.wait_for(|done| *done)).await.map(drop);
-    waited.context("the Service rules cannot be installed; the log above has the cause")?;
+    };
+    let sandboxes = folder.join("sandboxes");
+    let ((), runtime) =
+        tokio::try_join!(proxy::start(config, caches, tasks), Builtin::start(&sandboxes, images, puller, network))?;
 
     let config = coracle_kubelet::Config {
         node_name: identity.name.clone(),
@@ -69,7 +63,7 @@ pub async fn start(
         root: folder.join("kubelet"),
     };
     let client = api.client(User::new(format!("system:node:{}", identity.name), &["system:nodes"]), "kubelet");
-    api.connect_node(&identity.name, Kubelet::start(config, client, caches, runtime, tasks).await?);
+    api.connect_node(&identity.name, Kubelet::start(config, client, caches, Arc::new(runtime), tasks).await?);
     mark_as_control_plane(&*as_server, &identity.name).await
 }
 

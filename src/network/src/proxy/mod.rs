@@ -12,11 +12,12 @@ use anyhow::Context;
 use coracle_api::types::core::v1::Service;
 use coracle_api::types::discovery::v1::EndpointSlice;
 use coracle_api::{Key, Typed};
-use coracle_client::Caches;
+use coracle_client::{Cache, Caches, Subscription};
+use coracle_host::tasks::Tasks;
 use ipnet::Ipv4Net;
 use rules::Rules;
 use serde_json::{Value, json};
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Mutex, Notify};
 
 pub struct Config {
     pub nft: PathBuf,
@@ -37,24 +38,55 @@ pub fn find_nft() -> anyhow::Result<PathBuf> {
     )
 }
 
-/// Sets `programmed` once the first rules are in place. After an error, a new run starts from an empty table.
-pub async fn run(config: Arc<Config>, caches: Caches, programmed: watch::Sender<bool>) -> anyhow::Result<()> {
-    let (services, slices) = (caches.of(Service::resource()), caches.of(EndpointSlice::resource()));
-    let changed = Arc::new(Notify::new());
+/// Returns once the first rules are in place.
+pub async fn start(config: Config, caches: &Caches, tasks: &Tasks) -> anyhow::Result<()> {
+    let (services, slices, changed) =
+        (caches.of(Service::resource()), caches.of(EndpointSlice::resource()), Arc::new(Notify::new()));
     let _subscriptions = [&services, &slices].map(|cache| {
         let changed = changed.clone();
         cache.subscribe(move |_| changed.notify_one())
     });
     services.synced().await;
     slices.synced().await;
-    let (mut commands, mut applied) = (rules::skeleton(config.cluster_range, config.service_range), Rules::default());
-    loop {
-        let wanted = Rules::new(&model::frontends(&services.views(), &slices.views(), &config), config.cluster_range);
-        commands.extend(wanted.changes_from(&applied));
-        apply(&config, std::mem::take(&mut commands)).await?;
-        applied = wanted;
-        programmed.send_replace(true);
-        changed.notified().await;
+    let mut proxy = Proxy { config, services, slices, applied: None, _subscriptions };
+    proxy.sync().await?;
+    let proxy = Arc::new(Mutex::new(proxy));
+    tasks.spawn("proxy", move || {
+        let (proxy, changed) = (proxy.clone(), changed.clone());
+        async move {
+            loop {
+                proxy.lock().await.sync().await?;
+                changed.notified().await;
+            }
+        }
+    });
+    Ok(())
+}
+
+struct Proxy {
+    config: Config,
+    services: Arc<Cache>,
+    slices: Arc<Cache>,
+    /// Absent when the table's content is not known, as after an error. It is then made anew.
+    applied: Option<Rules>,
+    _subscriptions: [Subscription; 2],
+}
+
+impl Proxy {
+    async fn sync(&mut self) -> anyhow::Result<()> {
+        let config = &self.config;
+        let wanted =
+            Rules::new(&model::frontends(&self.services.views(), &self.slices.views(), config), config.cluster_range);
+        let commands = match self.applied.take() {
+            Some(applied) => wanted.changes_from(&applied),
+            None => {
+                [rules::skeleton(config.cluster_range, config.service_range), wanted.changes_from(&Rules::default())]
+                    .concat()
+            }
+        };
+        apply(config, commands).await?;
+        self.applied = Some(wanted);
+        Ok(())
     }
 }
 

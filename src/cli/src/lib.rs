@@ -56,6 +56,7 @@ pub fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> anyhow::Result<()> {
+    coracle_pki::install_tls_provider();
     match command {
         Command::Server(options) => server::run(*options),
         Command::Image(options) => image::run(options),

@@ -14,7 +14,6 @@ mod unpack;
 pub use builtin::REGISTRY as BUILTIN_REGISTRY;
 pub use manifest::RunConfig;
 pub use name::ImageName;
-pub use pull::use_ring_for_tls;
 pub use store::{Image, Record, Store};
 
 /// Gets an image into the store, by itself or through another process.

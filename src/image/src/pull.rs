@@ -31,14 +31,8 @@ fn is_loopback(registry: &str) -> bool {
     host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
-/// The HTTP client takes its cryptography from the process's default.
-pub fn use_ring_for_tls() {
-    #[allow(deprecated, reason = "ring has no post-quantum exchange, but builds six times faster than aws-lc")]
-    rustls::crypto::ring::default_provider().install_default().ok();
-}
-
+/// The process must have a default TLS provider.
 fn client(registry: &str) -> anyhow::Result<Client> {
-    use_ring_for_tls();
     let config = ClientConfig {
         protocol: if is_loopback(registry) { ClientProtocol::Http } else { ClientProtocol::Https },
         connect_timeout: Some(Duration::from_secs(30)),

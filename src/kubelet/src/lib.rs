@@ -24,7 +24,6 @@ use tokio::sync::watch;
 pub struct Config {
     pub node_name: String,
     pub node_address: IpAddr,
-    pub node_labels: Vec<(String, String)>,
     pub pod_range: String,
     pub cluster_dns: IpAddr,
     pub cluster_domain: String,

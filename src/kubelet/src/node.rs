@@ -76,8 +76,7 @@ async fn report(kubelet: &Kubelet) -> Result<Arc<Object>, Status> {
     let patch =
         Request::new(Node::resource(), &key, Verb::Patch(PatchKind::Strategic, json!({"status": status}))).at("status");
     patch_or_create(kubelet, patch, || {
-        let mut labels = json!({"kubernetes.io/hostname": config.node_name, "kubernetes.io/os": "linux", "kubernetes.io/arch": coracle_api::architecture()});
-        config.node_labels.iter().for_each(|(key, value)| labels.put(key, value.as_str().into()));
+        let labels = json!({"kubernetes.io/hostname": config.node_name, "kubernetes.io/os": "linux", "kubernetes.io/arch": coracle_api::architecture()});
         let mut status = status.clone();
         status["addresses"].as_array_mut().map(Vec::pop);
         json!({"metadata": {"name": config.node_name, "labels": labels}, "spec": {"podCIDR": config.pod_range, "podCIDRs": [config.pod_range]}, "status": status})

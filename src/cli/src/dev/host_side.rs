@@ -42,6 +42,7 @@ impl Upstream for HostSide {
 
 /// Starts the thread. It keeps the network that the calling thread has now.
 pub fn serve(cluster: &Cluster) -> anyhow::Result<()> {
+    coracle_pki::install_tls_provider();
     let (listener, store) = (ipc::listen(&cluster.0, SOCKET)?, crate::server::image_store(&cluster.data_dir()));
     let serving = ipc::serve(listener, move |request| answer(request, store.clone()));
     std::thread::spawn(|| {

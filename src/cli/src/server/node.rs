@@ -55,7 +55,6 @@ pub async fn start(
     let config = coracle_kubelet::Config {
         node_name: identity.name.clone(),
         node_address: identity.address.into(),
-        node_labels: Vec::new(),
         pod_range: pod_range.to_string(),
         cluster_dns: options.dns_address().into(),
         cluster_domain: options.cluster_domain.clone(),

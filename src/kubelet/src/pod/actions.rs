@@ -104,7 +104,6 @@ impl Target {
 
 /// Pods have no certificate that could be checked, and a redirect is followed only on the same host.
 fn client() -> reqwest::Result<reqwest::Client> {
-    coracle_image::use_ring_for_tls();
     let redirects = reqwest::redirect::Policy::custom(|attempt| match attempt.previous() {
         earlier if earlier.len() >= 10 => attempt.error("stopped after 10 redirects"),
         [first, ..] if first.host() == attempt.url().host() => attempt.follow(),

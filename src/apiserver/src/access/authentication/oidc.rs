@@ -115,7 +115,6 @@ impl OidcSettings {
     }
 
     fn client(&self) -> anyhow::Result<reqwest::Client> {
-        coracle_pki::install_tls_provider();
         let mut builder = reqwest::Client::builder().hickory_dns(true).https_only(true).timeout(FETCH_TIMEOUT);
         if let Some(pem) = &self.authorities {
             let roots = reqwest::Certificate::from_pem_bundle(pem)?;

@@ -171,8 +171,11 @@ fn every_verb_works_on_every_resource() {
         for (row, sample) in &rows {
             eprintln!("{}", row.collection);
             if !row.allows("create") {
-                let name = row.request("GET", "").send().expect(200)["items"][0]["metadata"]["name"].text().to_owned();
-                assert_eq!(row.request("GET", &format!("/{name}")).send().expect(200)["metadata"]["name"], name);
+                let list = row.request("GET", "").send().expect(200);
+                assert_eq!(list["kind"], format!("{}List", row.entry["responseKind"]["kind"].text()));
+                for name in list["items"].items().iter().map(|item| item["metadata"]["name"].text()) {
+                    assert_eq!(row.request("GET", &format!("/{name}")).send().expect(200)["metadata"]["name"], name);
+                }
                 continue;
             }
             let sample = row.complete(sample.unwrap_or_else(|| panic!("{} has no sample", row.collection)).clone());

@@ -88,8 +88,11 @@ fn validate(job: &Field) {
 
 fn validate_own_labels(job: &Field) {
     let mut expected = Value::Null;
-    for (key, source) in OWN_LABELS {
-        let (label, value) = (job.at("spec.template.metadata.labels").key(key), job["metadata"][source].text());
+    let labels = job.at("spec.template.metadata.labels");
+    // A Job that was created without the prefixed labels need not gain them.
+    let is_prefixed = labels.old.is_none_or(|old| old.get(UID_LABEL).is_some());
+    for (key, source) in OWN_LABELS.into_iter().filter(|(key, _)| is_prefixed || !key.contains('/')) {
+        let (label, value) = (labels.key(key), job["metadata"][source].text());
         if label.is_null() {
             label.required(format_args!("must be '{value}'"));
         } else if label.text() != value {

@@ -41,7 +41,7 @@ pub fn compile<'a>(expression: &Field, scope: &Scope<'a>, results: &[Sort]) -> S
         }
         Err(problem) => expression.invalid(format_args!("compilation failed: {problem}")),
     }
-    Sort::Unknown
+    Sort::Dyn
 }
 
 #[cfg(test)]

@@ -72,7 +72,8 @@ fn validate_storage_class(class: &Field) {
             Field::all_distinct(values.each());
             meaning.insert(key.text(), values.value.texts().collect::<BTreeSet<_>>());
         }
-        if !seen.insert(meaning) {
+        // An empty term adds nothing either.
+        if meaning.is_empty() || !seen.insert(meaning) {
             term.duplicate();
         }
     }

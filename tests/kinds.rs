@@ -1,10 +1,12 @@
 //! The contract that every row of the kind table keeps.
 
+use std::sync::{Mutex, PoisonError};
+
 use coracle_api::codec::{Encoding, yaml};
 use coracle_api::json::Json;
 use serde_json::{Value, json};
 
-use crate::support::{Cluster, Request};
+use crate::support::{Cluster, Request, eventually};
 
 const NAMESPACE: &str = "samples";
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
@@ -95,7 +97,7 @@ impl Row<'_> {
     /// No controller runs, so the test lets go of what admission has protected.
     fn check_deletion(&self, path: &str, request: &str) {
         self.request("PATCH", path).body(MERGE, r#"{"metadata": {"finalizers": null}}"#).send().expect(200);
-        self.request("DELETE", request).send().expect(200);
+        self.request("DELETE", request).json(&json!({"propagationPolicy": "Background"})).send().expect(200);
         let left = self.request("GET", path).send();
         if self.entry["resource"] == "namespaces" {
             assert_eq!(left.expect(200)["status"]["phase"], "Terminating");
@@ -108,7 +110,11 @@ impl Row<'_> {
     fn check_life(&self, sample: &Value) -> String {
         let path = format!("/{}", sample["metadata"]["name"].text());
         let start = self.request("GET", "?limit=1").send().expect(200)["metadata"]["resourceVersion"].text().to_owned();
-        let created = self.request("POST", "").json(sample).send().expect(201);
+        let mut created = self.request("POST", "").json(sample).send().expect(201);
+        if created["kind"] == "FlowSchema" {
+            let read = || Some(self.request("GET", &path).send().expect(200));
+            created = eventually("the server has set the status", || read().filter(|it| it["status"] != json!({})));
+        }
         assert_eq!(self.request("POST", "").json(sample).send().expect(409)["reason"], "AlreadyExists");
         self.check_reads(&path, &created);
         self.check_writes(&path, sample, created);
@@ -118,6 +124,32 @@ impl Row<'_> {
             self.check_deletion(&path, "?labelSelector=sample");
         }
         start
+    }
+
+    /// Returns the revision to watch from, if the resource can be watched.
+    fn check(&self, sample: Option<&Value>) -> Option<String> {
+        if !self.allows("create") {
+            let list = self.request("GET", "").send().expect(200);
+            assert_eq!(list["kind"], format!("{}List", self.entry["responseKind"]["kind"].text()));
+            for name in list["items"].items().iter().map(|item| item["metadata"]["name"].text()) {
+                assert_eq!(self.request("GET", &format!("/{name}")).send().expect(200)["metadata"]["name"], name);
+            }
+            return None;
+        }
+        let mut sample = self.complete(sample.expect("discovery lists a resource that has no sample").clone());
+        if self.allows("watch") {
+            return Some(self.check_life(&sample));
+        } else if self.entry["resource"] == "bindings" {
+            sample["metadata"] = json!({"name": "unbound"});
+            self.cluster.kubectl(&format!("run unbound --image sample --namespace {NAMESPACE}"));
+            self.request("POST", "").json(&sample).send().expect(201);
+            assert_eq!(self.cluster.get(&format!("pod unbound --namespace {NAMESPACE}"))["spec"]["nodeName"], "node");
+        } else {
+            let answer = self.request("POST", "").json(&sample).send().expect(201);
+            assert!(answer["kind"] == sample["kind"] && answer["status"].is_object(), "{answer}");
+            self.request("GET", "").send().expect(405);
+        }
+        None
     }
 
     fn check_watch(&self, start: &str) {
@@ -166,32 +198,20 @@ fn every_verb_works_on_every_resource() {
         }
     }
     assert_eq!(rows.len(), coracle_api::Resource::builtin().len());
-    // Each watch lasts a second, so they run beside the rest.
-    std::thread::scope(|watches| {
+    let turn = Mutex::new(());
+    // A thread for each row, so that one failure hides no other, and a watch can last its second beside the rest.
+    std::thread::scope(|threads| {
+        let turn = &turn;
         for (row, sample) in &rows {
-            eprintln!("{}", row.collection);
-            if !row.allows("create") {
-                let list = row.request("GET", "").send().expect(200);
-                assert_eq!(list["kind"], format!("{}List", row.entry["responseKind"]["kind"].text()));
-                for name in list["items"].items().iter().map(|item| item["metadata"]["name"].text()) {
-                    assert_eq!(row.request("GET", &format!("/{name}")).send().expect(200)["metadata"]["name"], name);
-                }
-                continue;
-            }
-            let sample = row.complete(sample.unwrap_or_else(|| panic!("{} has no sample", row.collection)).clone());
-            if row.allows("watch") {
-                let start = row.check_life(&sample);
-                watches.spawn(move || row.check_watch(&start));
-            } else if row.entry["resource"] == "bindings" {
-                cluster.kubectl(&format!("run sample --image sample --namespace {NAMESPACE}"));
-                row.request("POST", "").json(&sample).send().expect(201);
-                assert_eq!(cluster.get(&format!("pod sample --namespace {NAMESPACE}"))["spec"]["nodeName"], "node");
-                cluster.kubectl(&format!("delete pod sample --force --namespace {NAMESPACE}"));
-            } else {
-                let answer = row.request("POST", "").json(&sample).send().expect(201);
-                assert!(answer["kind"] == sample["kind"] && answer["status"].is_object(), "{answer}");
-                row.request("GET", "").send().expect(405);
-            }
+            let thread = std::thread::Builder::new().name(row.collection.clone());
+            let check = move || {
+                // The versions of a resource share its objects, so rows take turns.
+                let alone = turn.lock().unwrap_or_else(PoisonError::into_inner);
+                let start = row.check(*sample);
+                drop(alone);
+                start.inspect(|start| row.check_watch(start));
+            };
+            thread.spawn_scoped(threads, check).unwrap();
         }
     });
 }

@@ -10,8 +10,15 @@ use crate::Field;
 
 const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 /// The built-in types whose finalizers need no domain, as those of custom resources do not.
-const ANY_FINALIZER: [&str; 6] =
-    ["admissionregistration.", "apiextensions.", "apiregistration.", "coordination.", "node.", "core.v1.Event"];
+const ANY_FINALIZER: [&str; 7] = [
+    "admissionregistration.",
+    "apiextensions.",
+    "apiregistration.",
+    "coordination.",
+    "node.",
+    "policy.",
+    "core.v1.Event",
+];
 
 /// `name` is the grammar of the kind's names.
 pub fn validate(metadata: &Field, name: fn(&str) -> Problem, namespaced: bool) {

@@ -165,7 +165,7 @@ impl Cache {
 pub struct Caches {
     client: Arc<dyn Client>,
     tasks: Tasks,
-    running: Arc<Mutex<HashMap<(String, String), Arc<Cache>>>>,
+    running: Arc<Mutex<HashMap<String, Arc<Cache>>>>,
 }
 
 impl Caches {
@@ -178,7 +178,7 @@ impl Caches {
     }
 
     pub fn filtered(&self, resource: &Arc<Resource>, fields: &str) -> Arc<Cache> {
-        let id = (format!("{}/{}", resource.api_version, resource.plural), fields.to_owned());
+        let id = format!("{}/{}?{fields}", resource.api_version, resource.plural);
         let start = || {
             let cache = Arc::new(Cache::new(resource));
             let parts = (cache.clone(), self.client.clone(), fields.to_owned());

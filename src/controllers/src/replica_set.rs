@@ -56,7 +56,7 @@ impl Controller for ReplicaSets {
         let report = (set.status.as_ref() != Some(&status))
             .then(|| Request::update_status(&ReplicaSet { status: Some(status), ..set.edit() }));
 
-        pods.sort_by_cached_key(|pod| worth_keeping(pod));
+        pods.sort_by_cached_key(worth_keeping);
         let deletes = pods.iter().take(pods.len().saturating_sub(wanted).min(BURST)).map(|pod| delete(&set, pod));
         let creates = (0..wanted.saturating_sub(pods.len()).min(BURST)).map(|_| create(&set));
         Plan::of(report).then(deletes).then(creates).waking_at(next_available)

@@ -76,11 +76,12 @@ fn place(entry: &mut Entry<impl Read>, path: &Path) -> anyhow::Result<()> {
     } else if let Some(hidden) = name.as_bytes().strip_prefix(b".wh.") {
         // A whiteout hides what lower layers have, never what this one brings.
         let hidden = parent.join(OsStr::from_bytes(hidden));
-        return Ok(match hidden.symlink_metadata() {
+        match hidden.symlink_metadata() {
             Ok(own) if own.is_dir() => make_opaque(&hidden)?,
             Ok(_) => {}
             Err(_) => mknod(&hidden, SFlag::S_IFCHR, Mode::empty(), 0)?,
-        });
+        }
+        return Ok(());
     }
     let replaced = path.symlink_metadata().ok().filter(|existing| !(existing.is_dir() && kind.is_dir()));
     if let Some(existing) = &replaced {

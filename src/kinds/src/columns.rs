@@ -47,8 +47,8 @@ pub fn duration(seconds: i64) -> String {
     const YEAR: (i64, char) = (365 * DAY.0, 'y');
     let (unit, finer) = match seconds {
         ..-1 => return "<invalid>".into(),
-        ..120 => return format!("{}s", seconds.max(0)),
-        ..600 => (MINUTE, Some((1, 's'))),
+        -1..120 => return format!("{}s", seconds.max(0)),
+        120..600 => (MINUTE, Some((1, 's'))),
         _ if seconds < 3 * HOUR.0 => (MINUTE, None),
         _ if seconds < 8 * HOUR.0 => (HOUR, Some(MINUTE)),
         _ if seconds < 2 * DAY.0 => (HOUR, None),

@@ -161,8 +161,8 @@ pub fn receive_console(listener: &UnixListener) -> anyhow::Result<File> {
     let mut buffers = [IoSliceMut::new(&mut name)];
     let message = recvmsg::<()>(connection.as_raw_fd(), &mut buffers, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC)?;
     match message.cmsgs()?.next() {
-        // SAFETY: the descriptor has just arrived, and nothing else owns it.
         Some(ControlMessageOwned::ScmRights(received)) if received.len() == 1 => {
+            // SAFETY: the descriptor has just arrived, and nothing else owns it.
             Ok(unsafe { File::from_raw_fd(received[0]) })
         }
         _ => Err(anyhow!("the container sent no terminal")),

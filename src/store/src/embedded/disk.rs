@@ -31,9 +31,12 @@ pub struct Contents {
     pub objects: Vec<(Arc<str>, Arc<Object>)>,
 }
 
-/// Records by key, as (revision, payload). One with no payload is removed.
+/// A revision and a payload.
+type Record = (Revision, Vec<u8>);
+
+/// Records by key. A key with none is removed.
 #[derive(Default)]
-pub struct Batch(Vec<(String, Option<(Revision, Vec<u8>)>)>);
+pub struct Batch(Vec<(String, Option<Record>)>);
 
 impl Batch {
     pub fn set(&mut self, collection: &str, key: &Key, object: Option<&Object>) {

@@ -60,7 +60,7 @@ impl Worker {
             let known = reported.find(is_this).map_or_else(|| Health::initial(container), resumed);
 
             let (target, findings) = (self.target(container, &state.id), self.running.findings.clone());
-            findings.send_modify(|all| drop(all.insert(state.id.clone(), known.clone())));
+            findings.send_modify(|all| _ = all.insert(state.id.clone(), known.clone()));
             let prober = Prober {
                 target,
                 started_at: state.started,
@@ -98,7 +98,7 @@ impl Worker {
                 ready: false,
                 failure: Some(Failure { check: "postStart hook", grace_seconds: None }),
             };
-            self.running.findings.send_modify(|all| drop(all.insert(id, health)));
+            self.running.findings.send_modify(|all| _ = all.insert(id, health));
         }
     }
 

@@ -37,7 +37,7 @@ fn the_log_has_what_the_policy_asks_for_and_no_more() {
         json!({"resource": "secrets", "namespace": "default", "name": "hidden", "apiVersion": "v1"})
     );
     assert!(!secret.to_string().contains("classified"));
-    assert_eq!((&map["user"]["username"], &map["sourceIPs"]), (&json!("system:admin"), &json!(["127.0.0.1"])));
+    assert_eq!((&map["user"]["username"], &map["sourceIPs"]), (&json!("admin"), &json!(["127.0.0.1"])));
     assert_eq!([&map["requestObject"]["data"], &map["responseObject"]["data"]], [&json!({"colour": "red"}); 2]);
     assert!(map["responseObject"]["metadata"]["managedFields"].is_null());
 

@@ -8,8 +8,12 @@ use crate::access::OrEmpty;
 use crate::json::Json;
 use crate::{Change, Labels, Object, Resource, Status, meta, names};
 
+/// Like `In` with one value, but printed differently.
+const EQUALS: &str = "=";
+
 #[derive(Clone, Debug, PartialEq)]
 enum Test {
+    Equals(String),
     In(Vec<String>),
     NotIn(Vec<String>),
     Exists,
@@ -26,7 +30,7 @@ pub struct LabelSelector(Vec<(String, Test)>);
 
 impl LabelSelector {
     pub fn from_labels(labels: &Labels) -> Self {
-        Self(labels.iter().map(|(key, value)| (key.clone(), Test::In(vec![value.clone()]))).collect())
+        Self(labels.iter().map(|(key, value)| (key.clone(), Test::Equals(value.clone()))).collect())
     }
 
     pub fn from_typed(selector: &meta::LabelSelector) -> Self {
@@ -40,7 +44,7 @@ impl LabelSelector {
     pub fn from_json(selector: &Value) -> Self {
         let mut all = Self::default();
         for (key, value) in selector["matchLabels"].entries() {
-            all.require(key, "In", vec![value.text().to_owned()]);
+            all.require(key, EQUALS, vec![value.text().to_owned()]);
         }
         for term in selector["matchExpressions"].items() {
             all.require(term["key"].text(), term["operator"].text(), term["values"].texts().map(Into::into).collect());
@@ -53,6 +57,7 @@ impl LabelSelector {
         values.sort();
         let number = values.first().and_then(|value| value.parse().ok());
         let test = match operator {
+            EQUALS => Test::Equals(values.concat()),
             "In" => Test::In(values),
             "NotIn" => Test::NotIn(values),
             "Exists" => Test::Exists,
@@ -82,6 +87,7 @@ impl LabelSelector {
             let among = |values: &[String]| value.is_some_and(|value| values.iter().any(|other| other == value));
             let number = || value.and_then(|value| value.parse::<i64>().ok());
             match test {
+                Test::Equals(wanted) => value == Some(wanted),
                 Test::In(values) => among(values),
                 Test::NotIn(values) => !among(values),
                 Test::Exists => value.is_some(),
@@ -97,8 +103,15 @@ impl LabelSelector {
         let (negated, term) = term.strip_prefix('!').map_or((false, term), |rest| (true, rest.trim_start()));
         let key_end = term.find(|next: char| next.is_whitespace() || "=!<>(".contains(next)).unwrap_or(term.len());
         let (key, rest) = (&term[..key_end], term[key_end..].trim_start());
-        let operators =
-            [("==", "In"), ("=", "In"), ("!=", "NotIn"), (">", "Gt"), ("<", "Lt"), ("in", "In"), ("notin", "NotIn")];
+        let operators = [
+            ("==", EQUALS),
+            ("=", EQUALS),
+            ("!=", "NotIn"),
+            (">", "Gt"),
+            ("<", "Lt"),
+            ("in", "In"),
+            ("notin", "NotIn"),
+        ];
         let (operator, values) = match operators.iter().find(|(symbol, _)| rest.starts_with(symbol)) {
             None if rest.is_empty() => (if negated { "DoesNotExist" } else { "Exists" }, Vec::new()),
             Some((symbol, operator)) if !negated => {
@@ -145,7 +158,7 @@ impl fmt::Display for LabelSelector {
         for (index, (key, test)) in self.0.iter().enumerate() {
             out.write_str(if index == 0 { "" } else { "," })?;
             match test {
-                Test::In(values) if values.len() == 1 => write!(out, "{key}={}", values[0]),
+                Test::Equals(value) => write!(out, "{key}={value}"),
                 Test::In(values) => write!(out, "{key} in ({})", values.join(",")),
                 Test::NotIn(values) => write!(out, "{key} notin ({})", values.join(",")),
                 Test::Exists => write!(out, "{key}"),

@@ -10,7 +10,9 @@ struct Words(Vec<&'static str>);
 
 impl Words {
     fn of(line: &'static str) -> Self {
-        Self(line.split_ascii_whitespace().collect())
+        // The allowed values come last, and may hold spaces.
+        let (words, allowed) = line.split_at(line.find(" enum=").map_or(line.len(), |space| space + 1));
+        Self(words.split_ascii_whitespace().chain([allowed]).collect())
     }
 
     fn has(&self, flag: &str) -> bool {

@@ -132,7 +132,7 @@ async fn start_api(
 
     let url =
         format!("https://{}", SocketAddr::new(bound.unwrap_or(Ipv4Addr::LOCALHOST.into()), options.https_listen_port));
-    let admin = authorities.client.issue_client("system:admin", User::MASTERS)?;
+    let admin = authorities.client.issue_client("admin", User::MASTERS)?;
     let (path, kubeconfig) = (&options.write_kubeconfig, coracle_pki::kubeconfig(&url, &authorities.server, &admin));
     let written = path
         .parent()

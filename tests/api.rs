@@ -162,3 +162,17 @@ fn a_service_keeps_its_address_and_port_to_itself() {
     create("second", "10.43.0.50", 30080).ok();
     cluster.kubectl("wait --for=create service/kubernetes");
 }
+
+#[test]
+fn a_stored_service_range_that_differs_from_the_flag_is_kept_and_reported() {
+    let cluster = Cluster::api_only();
+    let other = Cluster::up(&["--api-only", "--", "--service-cidr", "10.96.0.0/24"]);
+    std::fs::rename(cluster.folder().join("data"), cluster.scratch("unused-data")).unwrap();
+    cluster
+        .exec(&["cp", "-a", other.folder().join("data").to_str().unwrap(), cluster.folder().to_str().unwrap()], b"")
+        .ok();
+    cluster.dev(&["restart", Cluster::NAME, "--kill"]).ok();
+    let is_reported = || cluster.kubectl("get events").contains("KubernetesDefaultServiceCIDRInconsistent");
+    crate::support::eventually("it is reported", || is_reported().then_some(()));
+    assert_eq!(cluster.get("servicecidr kubernetes")["spec"]["cidrs"], json!(["10.96.0.0/24"]));
+}

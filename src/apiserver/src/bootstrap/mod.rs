@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use coracle_api::json::Json;
 use coracle_api::{Change, Key, Resource, Status, time};
-use coracle_client::Request;
+use coracle_client::{Event, Recorder, Request};
 use futures::future::{join_all, select_all};
 use serde_json::{Value, json};
 
@@ -30,6 +30,7 @@ pub async fn start(api: &Arc<Api>) -> Result<(), Status> {
         outcome => outcome?,
     }
     tracing::debug!("the default objects are in place after {:?}", began.elapsed());
+    report_other_range(api);
     let for_task = api.clone();
     api.tasks.spawn("bootstrap-controller", move || keep(for_task.clone()));
     Ok(())
@@ -110,6 +111,22 @@ async fn keep(api: Arc<Api>) -> anyhow::Result<()> {
         let disturbed = select_all(disturbances);
         ensure_all(&api, kept(&api)).await?;
         disturbed.await;
+    }
+}
+
+/// Services hold addresses of the stored range, so it stays when the flag names another.
+fn report_other_range(api: &Arc<Api>) {
+    let (ranges, wanted) =
+        (Resource::named("networking.k8s.io/v1", "servicecidrs"), api.config.service_range.to_string());
+    let stored = api.store.mirror.get(&ranges.to_string(), &Key::cluster("kubernetes"));
+    if let Some(stored) = stored.filter(|stored| stored.value()["spec"]["cidrs"][0] != wanted) {
+        let message = format!(
+            "The default ServiceCIDR stays as it is, though --service-cidr is {wanted}; start with the range that the cluster was made with"
+        );
+        tracing::warn!("{message}");
+        let client = api.client((*Caller::server().user).clone(), "kube-apiserver");
+        let event = Event::warning(ranges, &stored.meta, "KubernetesDefaultServiceCIDRInconsistent", message);
+        Recorder::start(client, "kubernetes-service-cidr-controller", "", &api.tasks).record(event);
     }
 }
 

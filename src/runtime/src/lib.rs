@@ -3,6 +3,7 @@
 mod builtin;
 pub mod cgroups;
 mod exec_helper;
+mod images;
 mod supervisor;
 mod types;
 
@@ -10,20 +11,16 @@ use std::time::Duration;
 
 pub use builtin::Builtin;
 use coracle_host::session::{Session, Streams};
-use coracle_image::{Image, ImageName};
+pub use images::*;
 pub use supervisor::log::rotated as rotated_log;
 use tokio::sync::watch;
 pub use types::*;
 
 /// A sandbox is what a pod's containers share. It is named by the pod's UID.
 #[async_trait::async_trait]
-pub trait Runtime: Send + Sync {
+pub trait Runtime: Images {
     /// Such as `coracle://0.1.0`. The scheme also prefixes container ids.
     fn version(&self) -> String;
-
-    async fn image(&self, name: &ImageName) -> anyhow::Result<Option<Image>>;
-
-    async fn pull(&self, name: &ImageName) -> anyhow::Result<()>;
 
     /// Those that exist, stopped ones and those of an earlier run included.
     fn sandboxes(&self) -> Vec<String>;

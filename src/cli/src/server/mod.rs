@@ -1,9 +1,12 @@
 //! `coracle server`: checks the machine, starts the components, and stops them at a signal.
 
 mod apiserver_args;
+mod control;
+mod kubelet_api;
 mod node;
 mod options;
 mod preflight;
+pub mod pulls;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::unix::net::UnixDatagram;
@@ -15,7 +18,7 @@ use anyhow::Context;
 use coracle_api::types::core::v1::ServiceAccount;
 use coracle_api::{Key, Typed, User};
 use coracle_apiserver::{Api, Audit};
-use coracle_client::{Caches, driver};
+use coracle_client::Caches;
 use coracle_host::files;
 use coracle_host::tasks::Tasks;
 use coracle_network::RoutedPods;
@@ -162,22 +165,7 @@ async fn start_api(
 /// Returns once pods can be created, and run if there is a node.
 async fn start_components(options: &Options, identity: &Identity, api: &Arc<Api>, tasks: &Tasks) -> anyhow::Result<()> {
     let caches = Caches::new(api.client(User::new("system:apiserver", &[User::MASTERS]), "coracle"), tasks);
-    let controllers = coracle_controllers::all(api.root_authority()).into_iter().chain(api.controllers());
-    for controller in controllers.filter(|_| !options.disable_controller_manager) {
-        let user = User::new(
-            format!("system:serviceaccount:kube-system:{}", controller.name()),
-            &["system:serviceaccounts", "system:serviceaccounts:kube-system"],
-        );
-        driver::start(controller, api.client(user, "kube-controller-manager"), &caches, tasks);
-    }
-    if !options.disable_scheduler {
-        driver::start(
-            Arc::new(coracle_scheduler::Scheduler),
-            api.client(User::new("system:kube-scheduler", &[]), "kube-scheduler"),
-            &caches,
-            tasks,
-        );
-    }
+    control::start(options, api, &caches, tasks)?;
     if !options.disable_agent {
         node::start(options, identity, api, &caches, tasks).await?;
     }

@@ -10,13 +10,12 @@ use coracle_api::{Key, Typed, User};
 use coracle_apiserver::Api;
 use coracle_client::{Caches, Client, Request, Verb};
 use coracle_host::tasks::Tasks;
-use coracle_image::Puller;
 use coracle_kubelet::Kubelet;
 use coracle_network::{RoutedPods, dns, proxy};
 use coracle_runtime::Builtin;
 use serde_json::json;
 
-use super::{Identity, Options, image_store};
+use super::{Identity, Options, image_store, kubelet_api, pulls};
 use crate::dev::HostSide;
 
 pub async fn start(
@@ -28,11 +27,11 @@ pub async fn start(
 ) -> anyhow::Result<()> {
     let (pod_range, folder, images) =
         (options.pod_range(), options.data_dir.join("agent"), image_store(&options.data_dir));
-    let (puller, upstream): (Arc<dyn Puller>, Arc<dyn dns::Upstream>) =
-        match options.host_side.clone().map(HostSide).map(Arc::new) {
-            Some(host) => (host.clone(), host),
-            None => (Arc::new(images.clone()), Arc::new(dns::ResolvConf(options.resolv_conf.clone()))),
-        };
+    let puller = pulls::puller(options);
+    let upstream: Arc<dyn dns::Upstream> = match options.host_side.clone() {
+        Some(folder) => Arc::new(HostSide(folder)),
+        None => Arc::new(dns::ResolvConf(options.resolv_conf.clone())),
+    };
     let network = Arc::new(RoutedPods::start(pod_range, options.service_cidr).await?);
 
     let (dns_service, dns_address) =
@@ -62,7 +61,8 @@ pub async fn start(
         root: folder.join("kubelet"),
     };
     let client = api.client(User::new(format!("system:node:{}", identity.name), &["system:nodes"]), "kubelet");
-    api.connect_node(&identity.name, Kubelet::start(config, client, caches, Arc::new(runtime), tasks).await?);
+    let kubelet = Kubelet::start(config, client, caches, Arc::new(runtime), tasks).await?;
+    kubelet_api::serve(identity, api, &kubelet);
     mark_as_control_plane(&*as_server, &identity.name).await
 }
 

@@ -65,6 +65,10 @@ pub struct Options {
     /// A setting of the API server, under kube-apiserver's name for it; may be repeated
     #[arg(long, value_name = "NAME=VALUE", allow_hyphen_values = true)]
     pub kube_apiserver_arg: Vec<String>,
+    #[command(flatten)]
+    pub control: super::control::ControlOptions,
+    #[command(flatten)]
+    pub pulls: super::pulls::PullOptions,
     /// Run no node: only the API, the controllers and the scheduler
     #[arg(long)]
     pub disable_agent: bool,

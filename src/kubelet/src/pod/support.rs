@@ -7,7 +7,7 @@ use serde_json::Value;
 const POD: &str = "containers initContainers volumes activeDeadlineSeconds restartPolicy terminationGracePeriodSeconds dnsPolicy dnsConfig hostAliases hostname \
     subdomain hostNetwork hostPID hostIPC enableServiceLinks securityContext readinessGates os overhead \
     affinity nodeName nodeSelector tolerations topologySpreadConstraints schedulerName priority priorityClassName \
-    preemptionPolicy serviceAccount serviceAccountName automountServiceAccountToken";
+    preemptionPolicy serviceAccount imagePullSecrets serviceAccountName automountServiceAccountToken";
 const POD_SECURITY: &str =
     "runAsUser runAsGroup runAsNonRoot supplementalGroups fsGroup fsGroupChangePolicy windowsOptions";
 const CONTAINER: &str = "name image imagePullPolicy command args workingDir env envFrom ports resources resizePolicy securityContext \

@@ -1,6 +1,7 @@
 //! The runtime in this binary: a supervisor for each pod, libcontainer for each container.
 
 mod connection;
+mod images;
 mod sandbox;
 mod spec;
 mod streams;
@@ -20,7 +21,7 @@ use coracle_host::files::{self, At};
 use coracle_host::helper::SealedBinary;
 use coracle_host::pod_network::PodNetwork;
 use coracle_host::session::{Session, Streams};
-use coracle_image::{Image, ImageName, Puller, Store};
+use coracle_image::{Image, Puller, Store};
 use nix::mount::{MsFlags, mount};
 use nix::sys::signal::{Signal, kill};
 use parking_lot::Mutex;
@@ -197,14 +198,6 @@ async fn discard(sandbox: &Sandbox, container: &str) -> anyhow::Result<()> {
 impl Runtime for Builtin {
     fn version(&self) -> String {
         concat!("coracle://", env!("CARGO_PKG_VERSION")).into()
-    }
-
-    async fn image(&self, name: &ImageName) -> anyhow::Result<Option<Image>> {
-        self.images.find(name)
-    }
-
-    async fn pull(&self, name: &ImageName) -> anyhow::Result<()> {
-        self.puller.pull(name).await
     }
 
     fn sandboxes(&self) -> Vec<String> {

@@ -1,5 +1,6 @@
 //! The task that carries out a pod's plans and reports its status.
 
+mod pulling;
 mod running;
 mod starting;
 

@@ -2,15 +2,11 @@
 
 use std::time::Duration;
 
-use anyhow::Context;
 use coracle_api::access::OrEmpty;
 use coracle_api::time;
-use coracle_api::types::core::v1::Container;
 use coracle_host::tasks::back_off;
-use coracle_image::{Image, ImageName};
 use coracle_runtime::{ContainerLabels, SandboxConfig, cgroups};
 use tokio::task::spawn_blocking;
-use tokio::time::Instant;
 
 use super::Worker;
 use crate::pod::environment::Sources;
@@ -18,7 +14,7 @@ use crate::pod::{Setback, container, files};
 use crate::qos;
 
 /// A failed start: its reason, as a status or an event names it, and its cause.
-type Failure = (&'static str, anyhow::Error);
+pub type Failure = (&'static str, anyhow::Error);
 
 impl Worker {
     pub(super) fn settle(&mut self, container: &str, outcome: Result<(), Failure>) {
@@ -90,51 +86,5 @@ impl Worker {
             }
         }
         Ok(())
-    }
-
-    /// `None` if the pod's spec changed, or it was deleted, during the pull.
-    async fn image(&mut self, container: &Container) -> Result<Option<Image>, Failure> {
-        let (runtime, written) = (self.kubelet.runtime.clone(), container.image.or_empty());
-        let name: ImageName = written.parse().map_err(|error| ("InvalidImageName", error))?;
-        match (
-            runtime.image(&name).await.map_err(|error| ("ImageInspectError", error))?,
-            container.image_pull_policy.or_empty(),
-        ) {
-            (Some(image), "IfNotPresent" | "Never") => {
-                self.note(&container.name, "Pulled", format!("Container image {written:?} already present on machine"));
-                return Ok(Some(image));
-            }
-            (None, "Never") => {
-                return Err((
-                    "ErrImageNeverPull",
-                    anyhow::anyhow!(
-                        "Container image {written:?} is not present with pull policy of Never; import it first"
-                    ),
-                ));
-            }
-            _ => self.note(&container.name, "Pulling", format!("Pulling image {written:?}")),
-        }
-        let (sandbox, began) = (self.sandbox.borrow().clone(), Instant::now());
-        self.report(&sandbox, false).await.ok();
-        let (mut desired, generation) = (self.desired.clone(), self.pod.meta().generation);
-        let outdated = async move {
-            desired.wait_for(|now| now.removed || now.pod.meta().generation > generation).await.map(drop)
-        };
-        let pulled = tokio::select! {
-            pulled = async { runtime.pull(&name).await?; runtime.image(&name).await?.context("it is missing after the pull") } => pulled,
-            _ = outdated => return Ok(None),
-        };
-        let cure = |error: anyhow::Error| {
-            anyhow::anyhow!(
-                "Failed to pull image {written:?}: {error:#}. Check its name, or import it and set imagePullPolicy: IfNotPresent"
-            )
-        };
-        let image = pulled.map_err(|error| ("ErrImagePull", cure(error)))?;
-        self.note(
-            &container.name,
-            "Pulled",
-            format!("Successfully pulled image {written:?} in {:.3?}", began.elapsed()),
-        );
-        Ok(Some(image))
     }
 }

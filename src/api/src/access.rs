@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use crate::IntOrString;
-use crate::types::{apps::v1 as apps, core::v1 as core};
+use crate::types::{apps::v1 as apps, batch::v1 as batch, core::v1 as core, policy::v1 as policy};
 
 pub trait OrEmpty {
     type Target: ?Sized;
@@ -43,25 +43,49 @@ or_empty!(
     BTreeMap<String, crate::QuantityText>,
     BTreeMap<String, crate::ByteString>,
     crate::meta::ObjectMeta,
+    apps::DaemonSetSpec,
+    apps::DaemonSetStatus,
+    apps::DaemonSetUpdateStrategy,
     apps::DeploymentSpec,
     apps::DeploymentStatus,
     apps::DeploymentStrategy,
     apps::ReplicaSetSpec,
     apps::ReplicaSetStatus,
+    apps::RollingUpdateDaemonSet,
     apps::RollingUpdateDeployment,
+    apps::StatefulSetSpec,
+    apps::StatefulSetStatus,
+    apps::StatefulSetUpdateStrategy,
+    batch::CronJobSpec,
+    batch::CronJobStatus,
+    batch::JobSpec,
+    batch::JobStatus,
+    batch::UncountedTerminatedPods,
+    core::Affinity,
     core::Capabilities,
     core::ContainerState,
     core::NamespaceSpec,
     core::NamespaceStatus,
+    core::NodeAffinity,
     core::NodeSpec,
     core::NodeStatus,
+    core::PersistentVolumeClaimSpec,
+    core::PersistentVolumeClaimStatus,
+    core::PersistentVolumeSpec,
+    core::PersistentVolumeStatus,
+    core::PodAffinity,
+    core::PodAntiAffinity,
     core::PodSecurityContext,
     core::PodSpec,
     core::PodStatus,
     core::PodTemplateSpec,
+    core::ReplicationControllerSpec,
     core::ResourceRequirements,
     core::SecurityContext,
     core::ServiceSpec,
+    core::VolumeResourceRequirements,
+    policy::PodDisruptionBudgetSpec,
+    policy::PodDisruptionBudgetStatus,
 );
 
 /// Resolves a count or a percentage of `total`.

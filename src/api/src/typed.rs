@@ -3,7 +3,7 @@ use std::sync::{Arc, LazyLock};
 
 use serde_json::Value;
 
-use crate::types::{apps, coordination, core, discovery};
+use crate::types::{apps, batch, coordination, core, discovery, policy, storage};
 use crate::{Meta, Object, Resource};
 
 /// A built-in kind with a Rust type. Its serde code is costly to compile, so it is instantiated here alone.
@@ -37,17 +37,26 @@ macro_rules! typed {
 }
 
 typed!(
+    apps::v1::DaemonSet,
     apps::v1::Deployment,
     apps::v1::ReplicaSet,
+    apps::v1::StatefulSet,
+    batch::v1::CronJob,
+    batch::v1::Job,
     coordination::v1::Lease,
     core::v1::ConfigMap,
     core::v1::Namespace,
     core::v1::Node,
+    core::v1::PersistentVolume,
+    core::v1::PersistentVolumeClaim,
     core::v1::Pod,
+    core::v1::ReplicationController,
     core::v1::Secret,
     core::v1::Service,
     core::v1::ServiceAccount,
     discovery::v1::EndpointSlice,
+    policy::v1::PodDisruptionBudget,
+    storage::v1::StorageClass,
 );
 
 /// An object and its typed form, which is decoded once and shared.

@@ -86,7 +86,7 @@ need_python_tools() {
 need_coracle() {
     coracle=${CORACLE:-}
     [ -z "$coracle" ] || return 0
-    need_packages build-essential
+    need_packages build-essential libseccomp-dev
     say "Building the static binary (the first time takes several minutes)"
     cargo build --release --locked
     coracle=$(realpath "${CARGO_TARGET_DIR:-target}")/$(rustc --print host-tuple)/release/coracle

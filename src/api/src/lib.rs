@@ -7,6 +7,7 @@ pub mod names;
 mod object;
 pub mod ownership;
 pub mod patch;
+pub mod placement;
 pub mod pod;
 mod quantity;
 pub mod quota;

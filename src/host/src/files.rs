@@ -1,9 +1,10 @@
 //! File operations that survive a power cut, and errors that name their path.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 pub trait At<T> {
@@ -88,6 +89,9 @@ pub struct Mount {
     pub root: PathBuf,
     pub kind: String,
     pub options: String,
+    /// Mounts beneath it are passed to its peers and slaves.
+    pub is_shared: bool,
+    pub is_slave: bool,
 }
 
 /// The mounts that this thread sees, oldest first.
@@ -95,9 +99,17 @@ pub fn mounts() -> io::Result<Vec<Mount>> {
     const TABLE: &str = "/proc/thread-self/mountinfo";
     let parse = |line: &str| {
         let (own, file_system) = line.split_once(" - ")?;
+        let (is_shared, is_slave) = (own.contains(" shared:"), own.contains(" master:"));
         let (mut own, mut file_system) = (own.split(' ').skip(3).map(unescape), file_system.split(' '));
         let (root, point) = (own.next()?, own.next()?);
-        Some(Mount { point, root, kind: file_system.next()?.into(), options: file_system.nth(1)?.into() })
+        Some(Mount {
+            point,
+            root,
+            kind: file_system.next()?.into(),
+            options: file_system.nth(1)?.into(),
+            is_shared,
+            is_slave,
+        })
     };
     Ok(String::from_utf8_lossy(&fs::read(TABLE).at(TABLE)?).lines().filter_map(parse).collect())
 }
@@ -114,12 +126,45 @@ fn unescape(field: &str) -> PathBuf {
 /// Removes a folder, which may be missing. Whatever is mounted inside is detached first, so that it loses nothing.
 pub fn remove_tree(path: &Path) -> io::Result<()> {
     let Some(path) = optional(path.canonicalize()).at(path)? else { return Ok(()) };
-    // A mount that another hides cannot be detached until that one is gone, so take the newest each time.
-    while let Some(mount) = mounts()?.into_iter().rfind(|mount| mount.point.starts_with(&path)) {
-        let flags = nix::mount::MntFlags::MNT_DETACH | nix::mount::MntFlags::UMOUNT_NOFOLLOW;
-        nix::mount::umount2(&mount.point, flags).at(&mount.point)?;
-    }
+    unmount_tree(&path)?;
     optional(fs::remove_dir_all(&path)).map(drop).at(&path)
+}
+
+/// Detaches all that is mounted at `path`, which must have no links in it, or beneath it.
+pub fn unmount_tree(path: &Path) -> io::Result<()> {
+    use nix::mount::{MntFlags, MsFlags, mount, umount2};
+    let none = None::<&str>;
+    // One that is hidden shows once what hides it is gone, so look again each time.
+    loop {
+        let inside = mounts()?.into_iter().filter(|own| own.point.starts_with(path));
+        let Some(outermost) = inside.map(|own| own.point).min_by_key(|point| point.components().count()) else {
+            return Ok(());
+        };
+        // Unmounting beneath a bind mount that is still a peer of its source would unmount there too.
+        mount(none, &outermost, none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none).at(&outermost)?;
+        umount2(&outermost, MntFlags::MNT_DETACH | MntFlags::UMOUNT_NOFOLLOW).at(&outermost)?;
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct DiskUsage {
+    pub bytes: u64,
+    pub inodes: u64,
+}
+
+/// What lies at and beneath `path` on its own file system. What goes meanwhile is left out.
+pub fn disk_usage(path: &Path) -> DiskUsage {
+    let (mut usage, mut pending, mut device, mut linked) =
+        (DiskUsage::default(), vec![path.to_owned()], None, HashSet::new());
+    while let Some(path) = pending.pop() {
+        let Ok(found) = path.symlink_metadata() else { continue };
+        let is_repeat = !found.is_dir() && found.nlink() > 1 && !linked.insert(found.ino());
+        if *device.get_or_insert(found.dev()) == found.dev() && !is_repeat {
+            (usage.bytes, usage.inodes) = (usage.bytes + found.blocks() * 512, usage.inodes + 1);
+            pending.extend(found.is_dir().then(|| list(&path).unwrap_or_default()).into_iter().flatten());
+        }
+    }
+    usage
 }
 
 /// A name for the socket `name` in `folder` that fits in a socket address however long the folder's path is.

@@ -1,6 +1,7 @@
 //! What every component needs of the machine and the process. It knows nothing of Kubernetes.
 
 pub mod files;
+pub mod folder_watch;
 pub mod helper;
 pub mod pod_network;
 pub mod session;

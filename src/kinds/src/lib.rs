@@ -22,6 +22,7 @@ pub mod metadata;
 mod networking;
 mod node;
 pub mod ownership;
+pub mod pod_references;
 mod policy;
 mod rbac;
 mod resource;

@@ -37,6 +37,7 @@ fn limits(requests: &Amounts, limits: &Amounts) -> Limits {
         cpu_request_millis: requests.get("cpu").map_or(0, |amount| amount.millis()),
         cpu_limit_millis: limit("cpu").map(|amount| amount.millis()),
         memory_bytes: limit("memory").map(|amount| amount.units()),
+        ..Limits::default()
     }
 }
 

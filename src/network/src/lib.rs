@@ -1,7 +1,9 @@
 //! A node's network: links for pods, Services in nftables, and cluster DNS.
 
 pub mod dns;
+mod host_ports;
 pub mod links;
+mod nft;
 mod pods;
 pub mod proxy;
 

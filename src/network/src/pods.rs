@@ -7,10 +7,11 @@ use std::path::Path;
 
 use anyhow::Context;
 use coracle_host::files::At;
-use coracle_host::pod_network::PodNetwork;
+use coracle_host::pod_network::{HostPort, PodNetwork};
 use ipnet::Ipv4Net;
 use parking_lot::Mutex;
 
+use crate::host_ports::HostPorts;
 use crate::links::Links;
 
 /// Holds the gateway's address and the route to the Services, so that neither needs a default route.
@@ -20,6 +21,7 @@ pub struct RoutedPods {
     links: Links,
     range: Ipv4Net,
     leases: Mutex<Leases>,
+    host_ports: HostPorts,
 }
 
 #[derive(Default)]
@@ -50,7 +52,7 @@ impl RoutedPods {
         let links = Links::connect()?;
         let index = links.add_dead_end(NODE_LINK, Ipv4Net::new(Self::gateway(range), range.prefix_len())?).await?;
         links.add_route(index, services, None).await?;
-        Ok(Self { links, range, leases: Mutex::default() })
+        Ok(Self { links, range, leases: Mutex::default(), host_ports: HostPorts::default() })
     }
 
     fn lease(&self) -> anyhow::Result<Ipv4Addr> {
@@ -64,7 +66,7 @@ impl RoutedPods {
         Ok(address)
     }
 
-    async fn connect(&self, namespace: &File, address: Ipv4Addr) -> anyhow::Result<()> {
+    async fn connect(&self, namespace: &File, address: Ipv4Addr, ports: &[HostPort]) -> anyhow::Result<()> {
         let (name, gateway) = (link_of(address), Self::gateway(self.range));
         // One may be left from a set-up that a crash cut short.
         self.links.delete(&name).await?;
@@ -72,6 +74,13 @@ impl RoutedPods {
         let outer = self.links.set_up(&name).await?;
         self.links.add_address(outer, gateway.into()).await?;
         self.links.add_route(outer, address.into(), None).await?;
+
+        self.host_ports.set(address, ports).await?;
+        if !ports.is_empty() {
+            // Lets the node's own connections to 127.0.0.1 leave by this link.
+            let switch = format!("/proc/sys/net/ipv4/conf/{name}/route_localnet");
+            fs::write(&switch, "1").at(&switch)?;
+        }
 
         let inside = Links::connect_in(namespace)?;
         inside.set_up("lo").await?;
@@ -83,25 +92,28 @@ impl RoutedPods {
 
 #[async_trait::async_trait]
 impl PodNetwork for RoutedPods {
-    async fn attach(&self, namespace: &Path) -> anyhow::Result<IpAddr> {
+    async fn attach(&self, namespace: &Path, ports: &[HostPort]) -> anyhow::Result<IpAddr> {
         let (namespace, address) = (File::open(namespace).at(namespace)?, self.lease()?);
-        match self.connect(&namespace, address).await {
+        match self.connect(&namespace, address, ports).await {
             Ok(()) => Ok(address.into()),
             Err(error) => self.detach(address.into()).await.and(Err(error)),
         }
     }
 
-    fn adopt(&self, address: IpAddr) {
+    async fn adopt(&self, address: IpAddr, ports: &[HostPort]) -> anyhow::Result<()> {
         if let IpAddr::V4(address) = address {
+            self.host_ports.set(address, ports).await?;
             let mut leases = self.leases.lock();
             leases.taken.insert(address);
             leases.last = leases.last.max(Some(address));
         }
+        Ok(())
     }
 
     async fn detach(&self, address: IpAddr) -> anyhow::Result<()> {
         if let IpAddr::V4(address) = address {
             self.links.delete(&link_of(address)).await?;
+            self.host_ports.set(address, &[]).await?;
             self.leases.lock().taken.remove(&address);
         }
         Ok(())

@@ -10,7 +10,9 @@ use libcontainer::syscall::syscall::SyscallType;
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
+use serde_json::{Value, json};
 
+use crate::executor::Confined;
 use crate::supervisor::launch::{self, CONSOLE_SOCKET, STATE_ID, STATE_ROOT};
 
 pub const NAME: &str = "coracle-exec";
@@ -57,6 +59,23 @@ fn start(bundle: &Path, scratch: &Path) -> anyhow::Result<Pid> {
     let console = Some(scratch.join(CONSOLE_SOCKET)).filter(|socket| socket.exists());
     let builder = ContainerBuilder::new(STATE_ID.into(), SyscallType::default())
         .with_root_path(scratch)?
+        .with_executor(executor(bundle, &scratch.join(PROCESS_FILE))?)
         .with_console_socket(console);
     Ok(builder.as_tenant().with_detach(true).with_process(Some(scratch.join(PROCESS_FILE))).build()?)
+}
+
+/// In a pod with its own users, libcontainer enters as the host's root, and the executor takes the identity.
+fn executor(bundle: &Path, process_file: &Path) -> anyhow::Result<Confined> {
+    let (mut executor, config) =
+        (Confined::load(bundle)?, serde_json::from_slice::<Value>(&fs::read(bundle.join("config.json"))?)?);
+    let users =
+        config["linux"]["namespaces"].as_array().into_iter().flatten().find(|namespace| namespace["type"] == "user");
+    if let Some(users) = users {
+        let mut process: Value = serde_json::from_slice(&fs::read(process_file)?)?;
+        let namespace = fs::File::open(users["path"].as_str().unwrap_or_default())?;
+        executor.identity = Some((namespace, serde_json::from_value(process.clone())?).into());
+        (process["user"], process["capabilities"]) = (json!({"uid": 0, "gid": 0}), Value::Null);
+        fs::write(process_file, process.to_string())?;
+    }
+    Ok(executor)
 }

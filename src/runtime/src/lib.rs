@@ -3,16 +3,17 @@
 mod builtin;
 pub mod cgroups;
 mod exec_helper;
+mod executor;
 mod images;
 mod supervisor;
 mod types;
 
 use std::time::Duration;
 
-pub use builtin::Builtin;
+pub use builtin::{Builtin, apparmor};
 use coracle_host::session::{Session, Streams};
 pub use images::*;
-pub use supervisor::log::rotated as rotated_log;
+pub use supervisor::log::{all_files as log_files, rotated as rotated_log};
 use tokio::sync::watch;
 pub use types::*;
 
@@ -39,6 +40,9 @@ pub trait Runtime: Images {
     /// A command that cannot be started is no error: it is a container that has exited.
     async fn start_container(&self, sandbox: &str, config: ContainerConfig) -> anyhow::Result<()>;
 
+    /// Changes the limits of a container. One that has exited still has them, and they may hold up its pod's.
+    async fn update_container(&self, sandbox: &str, container: &str, limits: Limits) -> anyhow::Result<()>;
+
     /// Sends the stop signal, and kills the container if it outlasts `grace`. Returns once it has exited.
     async fn stop_container(&self, sandbox: &str, container: &str, grace: Duration) -> anyhow::Result<()>;
 
@@ -54,6 +58,12 @@ pub trait Runtime: Images {
     ) -> anyhow::Result<Session>;
 
     async fn attach(&self, sandbox: &str, container: &str) -> anyhow::Result<Session>;
+
+    /// Connects to `port` on the sandbox's own loopback.
+    async fn dial(&self, sandbox: &str, port: u16) -> anyhow::Result<tokio::net::TcpStream>;
+
+    /// Measuring `with_layers` walks every file that the containers have written.
+    async fn usage(&self, sandbox: &str, with_layers: bool) -> anyhow::Result<SandboxUsage>;
 }
 
 /// The entry point of the helper that this binary was started as, if `program` names one.

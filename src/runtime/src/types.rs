@@ -1,6 +1,9 @@
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
+use coracle_host::files::DiskUsage;
+use coracle_host::pod_network::HostPort;
 use coracle_image::Image;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -13,6 +16,13 @@ pub struct SandboxConfig {
     pub host_network: bool,
     pub host_pid: bool,
     pub host_ipc: bool,
+    /// The containers see each other's processes.
+    pub shared_pid: bool,
+    /// The pod's users are none of the host's.
+    pub own_users: bool,
+    pub host_ports: Vec<HostPort>,
+    /// By their paths under `/proc/sys`.
+    pub sysctls: Vec<(PathBuf, String)>,
     /// The pod's cgroup, relative to the root of the hierarchy. Containers get theirs beneath it.
     pub cgroup: String,
 }
@@ -53,7 +63,18 @@ pub struct ContainerState {
     pub sandbox_generation: u32,
     pub log: PathBuf,
     pub started: Timestamp,
+    /// As the daemon sees it.
+    pub pid: i32,
+    pub user: User,
     pub exit: Option<Exit>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct User {
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -77,6 +98,9 @@ pub struct ContainerConfig {
     /// Added to the image's.
     pub env: Vec<(String, String)>,
     pub mounts: Vec<Mount>,
+    pub devices: Vec<Device>,
+    /// The id of a container whose processes this one sees.
+    pub target: Option<String>,
     pub limits: Limits,
     pub oom_score_adjust: i32,
     pub security: Security,
@@ -85,20 +109,50 @@ pub struct ContainerConfig {
     pub stdin_once: bool,
     pub tty: bool,
     pub log: PathBuf,
+    pub rotation: Rotation,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Rotation {
+    pub max_bytes: u64,
+    /// The current one included.
+    pub max_files: u32,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Mount {
+    pub host: PathBuf,
+    pub container: PathBuf,
+    pub read_only: bool,
+    /// So is whatever is mounted beneath it.
+    pub all_read_only: bool,
+    pub propagation: Propagation,
+}
+
+/// Which way later mounts beneath a mount are passed on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Propagation {
+    #[default]
+    None,
+    HostToContainer,
+    Bidirectional,
 }
 
 #[derive(Clone, Debug)]
-pub struct Mount {
+pub struct Device {
     pub host: PathBuf,
     pub container: PathBuf,
     pub read_only: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Limits {
     pub cpu_request_millis: i64,
     pub cpu_limit_millis: Option<i64>,
     pub memory_bytes: Option<i64>,
+    pub pids: Option<i64>,
+    /// Bytes by the size of a page. A size that is not listed gets none.
+    pub huge_pages: Option<BTreeMap<i64, i64>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -107,9 +161,63 @@ pub struct Security {
     pub user: Option<u32>,
     pub group: Option<u32>,
     pub extra_groups: Vec<u32>,
+    /// The memberships in the image's `/etc/group` do not count.
+    pub only_given_groups: bool,
     /// Names such as `NET_ADMIN`, or `ALL`.
     pub add_capabilities: Vec<String>,
     pub drop_capabilities: Vec<String>,
+    pub privileged: bool,
+    pub unmasked_proc: bool,
     pub read_only_root: bool,
     pub no_new_privileges: bool,
+    /// A local profile is named by its file.
+    pub seccomp: Profile,
+    pub apparmor: Profile,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Profile {
+    #[default]
+    Unconfined,
+    RuntimeDefault,
+    Local(String),
+}
+
+/// What a cgroup has consumed so far, or holds now.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub cpu_nanos: u64,
+    pub memory_bytes: u64,
+    /// Without the cache that the kernel can readily drop.
+    pub working_set_bytes: u64,
+    pub rss_bytes: u64,
+    pub page_faults: u64,
+    pub major_page_faults: u64,
+    pub processes: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct SandboxUsage {
+    pub pod: Usage,
+    /// Without loopback.
+    pub interfaces: Vec<InterfaceUsage>,
+    /// Those that run.
+    pub containers: Vec<ContainerUsage>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct InterfaceUsage {
+    pub name: String,
+    pub received_bytes: u64,
+    pub receive_errors: u64,
+    pub sent_bytes: u64,
+    pub send_errors: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ContainerUsage {
+    pub state: ContainerState,
+    pub usage: Usage,
+    /// What it has written to its root. Zero unless asked for.
+    pub layer: DiskUsage,
 }

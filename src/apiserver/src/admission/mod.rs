@@ -7,7 +7,6 @@ mod limit_ranger;
 mod namespace_lifecycle;
 mod node_restriction;
 mod pod_security;
-mod references;
 mod resource_quota;
 mod scheduling;
 mod service_account;

@@ -6,9 +6,9 @@ use coracle_api::json::Json;
 use coracle_api::{Key, Status};
 use serde_json::Value;
 
-use super::references::{self, MIRROR, is_mirror};
 use super::{Operation, Plugin, Review, certificates};
 use crate::access::Attributes;
+use coracle_kinds::pod_references::{self, MIRROR, is_mirror};
 
 /// The labels in Kubernetes' own domains that a node may give itself.
 const OWN_LABELS: [&str; 10] = [
@@ -113,7 +113,7 @@ fn mirror_pod(review: &Review, node: &str, pod: &Value) -> Verdict {
         "can only create pods with a single controller owner reference set to itself, without blockOwnerDeletion",
     )?;
     let account = pod["spec"].get("serviceAccountName").map(|_| "serviceaccounts");
-    match account.or(references::within(&pod["spec"]).first().map(|reference| reference.plural)) {
+    match account.or(pod_references::within(&pod["spec"]).first().map(|reference| reference.plural)) {
         Some(plural) => Err(format!("can not create pods that reference {plural}")),
         None => Ok(()),
     }

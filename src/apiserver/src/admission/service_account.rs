@@ -4,8 +4,8 @@ use coracle_api::json::Json;
 use coracle_api::{Key, Status, names, time};
 use serde_json::{Value, json};
 
-use super::references::{self, is_mirror};
 use super::{Operation, Plugin, Review};
+use coracle_kinds::pod_references::{self, is_mirror};
 
 const ACCOUNTS: &str = "serviceaccounts";
 const VOLUME_PREFIX: &str = "kube-api-access-";
@@ -47,7 +47,7 @@ impl Plugin for ServiceAccount {
         let spec = &pod["spec"];
         if is_mirror(pod) {
             let own = spec.get("serviceAccountName").map(|_| ACCOUNTS);
-            let mut named = references::within(spec).into_iter().map(|reference| reference.plural).chain(own);
+            let mut named = pod_references::within(spec).into_iter().map(|reference| reference.plural).chain(own);
             return match named.find(|plural| ["secrets", ACCOUNTS].contains(plural)) {
                 Some(plural) => Err(review.forbid(format!("a mirror pod may not reference {plural}"))),
                 None => Ok(()),
@@ -59,7 +59,7 @@ impl Plugin for ServiceAccount {
             return Ok(());
         }
         let added = if review.operation == Operation::Create { spec } else { &spec["ephemeralContainers"] };
-        for secret in references::within(added).iter().filter(|reference| reference.plural == "secrets") {
+        for secret in pod_references::within(added).iter().filter(|reference| reference.plural == "secrets") {
             let list = if secret.field == "imagePullSecrets" { secret.field } else { "secrets" };
             if !account[list].items().iter().any(|allowed| allowed["name"] == secret.name) {
                 let (name, account) = (secret.name, account["metadata"]["name"].text());

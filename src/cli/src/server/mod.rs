@@ -1,6 +1,7 @@
 //! `coracle server`: checks the machine, starts the components, and stops them at a signal.
 
 mod apiserver_args;
+mod arguments;
 mod control;
 mod kubelet_api;
 mod node;

@@ -42,6 +42,9 @@ pub async fn configure(
         image,
         env,
         mounts,
+        devices: Vec::new(),
+        target: None,
+        rotation: coracle_runtime::Rotation { max_bytes: 10 << 20, max_files: 5 },
         security,
     })
 }
@@ -75,5 +78,6 @@ fn security(pod: &Pod, container: &Container, image: &Image) -> anyhow::Result<S
         drop_capabilities: own.capabilities.or_empty().drop.or_empty().to_vec(),
         read_only_root: own.read_only_root_filesystem == Some(true),
         no_new_privileges: own.allow_privilege_escalation == Some(false),
+        ..Security::default()
     })
 }

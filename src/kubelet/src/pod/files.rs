@@ -48,7 +48,7 @@ impl Files {
         let host = self.termination_file(labels);
         files::create_folder(&self.0.join("termination"), 0o700)?;
         files::replace(&host, "", 0o666)?;
-        Ok(Mount { host, container: at.into(), read_only: false })
+        Ok(Mount { host, container: at.into(), ..Mount::default() })
     }
 
     /// With `or_log`, the end of the log stands in for an empty message.
@@ -83,7 +83,7 @@ impl Files {
             if fs::read_to_string(&host).ok().as_ref() != Some(&content) {
                 files::replace(&host, content, 0o644).at(&self.0)?;
             }
-            Ok(Mount { host, container: format!("/etc/{name}").into(), read_only })
+            Ok(Mount { host, container: format!("/etc/{name}").into(), read_only, ..Mount::default() })
         };
         contents.into_iter().map(write).collect()
     }

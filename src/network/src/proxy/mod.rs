@@ -3,7 +3,6 @@
 mod model;
 mod rules;
 
-use std::ffi::OsStr;
 use std::net::SocketAddrV4;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -16,7 +15,6 @@ use coracle_client::{Cache, Caches, Subscription};
 use coracle_host::tasks::Tasks;
 use ipnet::Ipv4Net;
 use rules::Rules;
-use serde_json::{Value, json};
 use tokio::sync::{Mutex, Notify};
 
 pub struct Config {
@@ -28,12 +26,8 @@ pub struct Config {
     pub node_services: Vec<(Key, SocketAddrV4)>,
 }
 
-/// Looks beyond `PATH`, which often lacks the `sbin` folders.
 pub fn find_nft() -> anyhow::Result<PathBuf> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let folders = std::env::split_paths(&path).chain(["/usr/sbin", "/sbin"].map(PathBuf::from));
-    let found = folders.map(|folder| folder.join("nft")).find(|program| program.is_file());
-    found.context(
+    coracle_host::helper::find_program("nft").context(
         "the program nft is missing, and Services need it. Install the nftables package: apt-get install nftables",
     )
 }
@@ -84,20 +78,8 @@ impl Proxy {
                     .concat()
             }
         };
-        apply(config, commands).await?;
+        crate::nft::apply(&config.nft, commands).await?;
         self.applied = Some(wanted);
         Ok(())
     }
-}
-
-/// All of the commands take effect, or none.
-async fn apply(config: &Config, commands: Vec<Value>) -> anyhow::Result<()> {
-    if !commands.is_empty() {
-        let document = json!({"nftables": commands}).to_string();
-        let applied =
-            nftables::helper::apply_ruleset_raw_async(&document, Some(&config.nft), Vec::<&OsStr>::new()).await;
-        applied
-            .context("nft refused the Service rules; the kernel needs nf_tables with NAT, fib, numgen and reject")?;
-    }
-    Ok(())
 }

@@ -1,5 +1,4 @@
 //! The nftables table as data, and the commands that turn one such table into another.
-//! Commands are JSON, so no name of a user's is ever parsed as a rule.
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddrV4};
@@ -8,8 +7,9 @@ use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 
 use super::model::Frontend;
+use crate::nft::{Table, meta, payload, prefix, test};
 
-const TABLE: &str = "coracle";
+const TABLE: Table = Table("coracle");
 /// The packet mark that asks for masquerading, as kube-proxy has it.
 const MASQUERADE_MARK: u32 = 0x4000;
 
@@ -26,48 +26,26 @@ pub struct Rules {
     elements: BTreeMap<(&'static str, String), (Value, Option<Value>)>,
 }
 
-fn payload(protocol: &str, field: &str) -> Value {
-    json!({"payload": {"protocol": protocol, "field": field}})
-}
-
-fn meta(key: &str) -> Value {
-    json!({"meta": {"key": key}})
-}
-
-fn test(left: Value, operator: &str, right: Value) -> Value {
-    json!({"match": {"op": operator, "left": left, "right": right}})
-}
-
-fn prefix(range: Ipv4Net) -> Value {
-    json!({"prefix": {"addr": range.network(), "len": range.prefix_len()}})
-}
-
 fn set_mark(operator: &str) -> Value {
     json!({"mangle": {"key": meta("mark"), "value": {operator: [meta("mark"), MASQUERADE_MARK]}}})
-}
-
-fn command(verb: &str, object: &str, mut body: Value) -> Value {
-    body["family"] = "ip".into();
-    body[if object == "table" { "name" } else { "table" }] = TABLE.into();
-    json!({verb: {object: body}})
-}
-
-fn add_rule(chain: &str, statements: &Value) -> Value {
-    command("add", "rule", json!({"chain": chain, "expr": statements}))
 }
 
 /// Replaces the table with one that has no Services.
 pub fn skeleton(pods: Ipv4Net, services: Ipv4Net) -> Vec<Value> {
     let (source, destination, port) = (payload("ip", "saddr"), payload("ip", "daddr"), payload("th", "dport"));
-    let mut commands = Vec::from(["add", "delete", "add"].map(|verb| command(verb, "table", json!({}))));
+    let mut commands = Vec::from(["add", "delete", "add"].map(|verb| TABLE.command(verb, "table", json!({}))));
     commands.extend([
-        command(
+        TABLE.command(
             "add",
             "map",
             json!({"name": SERVICES, "type": ["ipv4_addr", "inet_proto", "inet_service"], "map": "verdict"}),
         ),
-        command("add", "map", json!({"name": NODE_PORTS, "type": ["inet_proto", "inet_service"], "map": "verdict"})),
-        command("add", "set", json!({"name": HAIRPINS, "type": ["ipv4_addr", "ipv4_addr"]})),
+        TABLE.command(
+            "add",
+            "map",
+            json!({"name": NODE_PORTS, "type": ["inet_proto", "inet_service"], "map": "verdict"}),
+        ),
+        TABLE.command("add", "set", json!({"name": HAIRPINS, "type": ["ipv4_addr", "ipv4_addr"]})),
     ]);
     let dispatch = |key: Value, map: &str| json!({"vmap": {"key": {"concat": key}, "data": format!("@{map}")}});
     let translate = [
@@ -93,13 +71,7 @@ pub fn skeleton(pods: Ipv4Net, services: Ipv4Net) -> Vec<Value> {
         ("filter", "output", 0, &refuse),
     ];
     for (kind, hook, priority, rules) in chains {
-        let name = format!("{kind}-{hook}");
-        commands.push(command(
-            "add",
-            "chain",
-            json!({"name": name, "type": kind, "hook": hook, "prio": priority, "policy": "accept"}),
-        ));
-        commands.extend(rules.iter().map(|rule| add_rule(&name, rule)));
+        commands.extend(TABLE.base_chain(kind, hook, priority, rules));
     }
     commands
 }
@@ -170,19 +142,19 @@ impl Rules {
     /// The commands that turn `old` into this. A chain exists before an element leads to it, and goes after.
     pub fn changes_from(&self, old: &Self) -> Vec<Value> {
         let mut commands = Vec::new();
-        let on_chain = |verb: &str, name: &str| command(verb, "chain", json!({"name": name}));
+        let on_chain = |verb: &str, name: &str| TABLE.command(verb, "chain", json!({"name": name}));
         for (name, rules) in self.chains.iter().filter(|(name, rules)| old.chains.get(*name) != Some(rules)) {
             commands.push(on_chain(if old.chains.contains_key(name) { "flush" } else { "add" }, name));
-            commands.extend(rules.iter().map(|rule| add_rule(name, rule)));
+            commands.extend(rules.iter().map(|rule| TABLE.add_rule(name, rule)));
         }
         for ((set, _), (key, _)) in old.elements.iter().filter(|(id, element)| self.elements.get(id) != Some(element)) {
-            commands.push(command("delete", "element", json!({"name": set, "elem": [key]})));
+            commands.push(TABLE.command("delete", "element", json!({"name": set, "elem": [key]})));
         }
         for ((set, _), (key, verdict)) in
             self.elements.iter().filter(|(id, element)| old.elements.get(id) != Some(element))
         {
             let element = verdict.as_ref().map_or(key.clone(), |verdict| json!([key, verdict]));
-            commands.push(command("add", "element", json!({"name": set, "elem": [element]})));
+            commands.push(TABLE.command("add", "element", json!({"name": set, "elem": [element]})));
         }
         for name in old.chains.keys().filter(|name| !self.chains.contains_key(*name)) {
             commands.extend([on_chain("flush", name), on_chain("delete", name)]);

@@ -1,8 +1,14 @@
 //! The runtime in this binary: a supervisor for each pod, libcontainer for each container.
 
+pub mod apparmor;
+mod bundle;
+mod capabilities;
 mod connection;
+mod devices;
 mod images;
+mod inside;
 mod sandbox;
+mod seccomp;
 mod spec;
 mod streams;
 mod user;
@@ -21,7 +27,7 @@ use coracle_host::files::{self, At};
 use coracle_host::helper::SealedBinary;
 use coracle_host::pod_network::PodNetwork;
 use coracle_host::session::{Session, Streams};
-use coracle_image::{Image, Puller, Store};
+use coracle_image::{Puller, Store};
 use nix::mount::{MsFlags, mount};
 use nix::sys::signal::{Signal, kill};
 use parking_lot::Mutex;
@@ -30,13 +36,17 @@ use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
 use crate::supervisor::folder::SandboxFolder;
-use crate::supervisor::protocol::{Request, SOCKET, Start};
-use crate::{ContainerConfig, ContainerState, Runtime, SandboxConfig, SandboxState, cgroups, supervisor};
+use crate::supervisor::protocol::{Request, SOCKET, Setup};
+use crate::{
+    ContainerConfig, ContainerUsage, Limits, Runtime, SandboxConfig, SandboxState, SandboxUsage, cgroups, supervisor,
+};
 
 /// Outside the daemon's cgroup, so that a service manager that stops the daemon leaves them running.
 const SUPERVISORS_CGROUP: &str = "coracle-pods";
 /// How long a killed process may take to end.
 const KILL_WAIT: Duration = Duration::from_secs(30);
+/// The first of the host's ids that pods with their own users get: above what distributions give to people.
+const FIRST_MAPPED_ID: u32 = 0x4000_0000;
 
 pub struct Builtin {
     root: PathBuf,
@@ -70,7 +80,9 @@ impl Builtin {
         for folder in files::list(root)?.iter().filter(|folder| folder.is_dir()) {
             let sandbox = runtime.sandbox(files::name_of(folder));
             let record = sandbox.record();
-            record.address.inspect(|address| runtime.network.adopt(*address));
+            if let Some(address) = record.address {
+                runtime.network.adopt(address, &record.config.host_ports).await?;
+            }
             if sandbox.follow().await.is_err() {
                 sandbox.mark_stopped();
             } else if !record.complete {
@@ -85,23 +97,40 @@ impl Builtin {
         self.sandboxes.lock().entry(id.to_owned()).or_insert_with(load).clone()
     }
 
+    fn live(&self, id: &str) -> anyhow::Result<Arc<Sandbox>> {
+        let sandbox = self.sandboxes.lock().get(id).cloned();
+        sandbox.filter(|sandbox| sandbox.is_running()).context("the pod's sandbox is not running")
+    }
+
     /// The sandbox, if that container of it runs.
     fn running(&self, sandbox: &str, container: &str) -> anyhow::Result<Arc<Sandbox>> {
         let sandbox = self.sandboxes.lock().get(sandbox).cloned();
         sandbox.filter(|sandbox| is_running(&sandbox.state.borrow(), container)).context("the container is not running")
     }
 
-    fn spawn_supervisor(&self, folder: &Path, config: &SandboxConfig) -> anyhow::Result<u32> {
+    fn spawn_supervisor(&self, folder: &Path, setup: &Setup) -> anyhow::Result<u32> {
         let (_open, socket) = files::socket_path(folder, SOCKET)?;
         files::optional(fs::remove_file(&socket))?;
         // The socket listens before the supervisor runs, so a request needs no retry.
         let listener = OwnedFd::from(UnixListener::bind(&socket).at(folder)?);
         let mut command = tokio::process::Command::from(self.binary.command(supervisor::NAME));
-        command.arg(folder).arg(serde_json::to_string(config)?).env_clear().current_dir("/");
+        command.arg(folder).arg(serde_json::to_string(setup)?).env_clear().current_dir("/");
         let mut child = command.stdin(listener).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
         let pid = child.id().context("the supervisor ended at once")?;
         tokio::spawn(async move { child.wait().await });
         Ok(pid)
+    }
+
+    /// A pod keeps its range of ids for as long as it exists, since its files have them.
+    fn begin_record(&self, sandbox: &Sandbox, config: SandboxConfig) -> anyhow::Result<()> {
+        let all = self.sandboxes.lock();
+        let is_free = |first: &u32| all.values().all(|other| other.record().first_id != Some(*first));
+        let free = || (FIRST_MAPPED_ID..i32::MAX as u32).step_by(supervisor::holder::MAPPED_IDS as usize).find(is_free);
+        let first_id = sandbox.record().first_id.or_else(|| config.own_users.then(free).flatten());
+        ensure!(first_id.is_some() || !config.own_users, "every range of user ids is taken");
+        sandbox.update(|record| {
+            *record = Record { config, first_id, generation: record.generation + 1, ..Record::default() }
+        })
     }
 
     async fn set_up(&self, sandbox: &Arc<Sandbox>, config: SandboxConfig) -> anyhow::Result<()> {
@@ -111,18 +140,20 @@ impl Builtin {
         let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
         mount(Some("shm"), &shared_memory, Some("tmpfs"), flags, Some("mode=1777,size=65536k")).at(&shared_memory)?;
 
-        let supervisor = self.spawn_supervisor(folder, &config)?;
-        sandbox.update(|record| {
-            *record = Record { config, supervisor, generation: record.generation + 1, ..Record::default() }
-        })?;
+        self.begin_record(sandbox, config.clone())?;
+        let holder_cgroup = format!("{}/holder", config.cgroup);
+        let setup = Setup { first_id: sandbox.record().first_id, holder_cgroup, config: config.clone() };
+        let supervisor = self.spawn_supervisor(folder, &setup)?;
         let moved = spawn_blocking(move || {
             cgroups::folders(SUPERVISORS_CGROUP)?.iter().try_for_each(|folder| cgroups::join(folder, supervisor))
         });
         sandbox.follow().await?;
         if !host_network {
-            let address = self.network.attach(Path::new(&format!("/proc/{supervisor}/ns/net"))).await?;
+            let address =
+                self.network.attach(Path::new(&format!("/proc/{supervisor}/ns/net")), &config.host_ports).await?;
             sandbox.update(|record| record.address = Some(address))?;
         }
+        spawn_blocking(move || inside::set_sysctls(supervisor, &config)).await??;
         moved.await??;
         sandbox.update(|record| record.complete = true)
     }
@@ -132,62 +163,8 @@ fn is_running(state: &SandboxState, container: &str) -> bool {
     state.containers.iter().any(|own| own.id == container && own.exit.is_none())
 }
 
-fn container_cgroup(record: &Record, container: &str) -> String {
-    format!("{}/{container}", record.config.cgroup)
-}
-
-fn stop_signal(image: &Image) -> anyhow::Result<i32> {
-    let name = image.run.stop_signal.as_deref().filter(|name| !name.is_empty()).unwrap_or("TERM").to_uppercase();
-    let bare = name.trim_start_matches("SIG");
-    let real_time =
-        bare.strip_prefix("RTMIN+").and_then(|offset| offset.parse::<u8>().ok()).map(|offset| 34 + i32::from(offset));
-    let named = || format!("SIG{bare}").parse::<Signal>().ok().map(|signal| signal as i32);
-    bare.parse()
-        .ok()
-        .or(real_time)
-        .or_else(named)
-        .with_context(|| format!("the image's stop signal {name:?} is unknown"))
-}
-
-/// Makes the container's cgroup and bundle.
-fn prepare(folder: &SandboxFolder, record: &Record, id: &str, config: ContainerConfig) -> anyhow::Result<Start> {
-    let (bundle, cgroup) = (folder.container(id), container_cgroup(record, id));
-    cgroups::create(&cgroup)?;
-    if cgroups::is_v2() {
-        cgroups::devices::restrict(&Path::new(cgroups::ROOT).join(&cgroup))?;
-    }
-    let shared_memory = if record.config.host_ipc { "/dev/shm".into() } else { folder.0.join("shm") };
-    let place = spec::Place {
-        sandbox: &record.config,
-        supervisor: record.supervisor,
-        bundle: &bundle,
-        shared_memory: &shared_memory,
-        cgroup: &cgroup,
-    };
-    files::create_folder(&bundle, 0o700)?;
-    fs::write(bundle.join("config.json"), spec::build(&config, &place)?.to_string()).at(&bundle)?;
-    config.log.parent().map_or(Ok(()), |logs| files::create_folder(logs, 0o750))?;
-    Ok(Start {
-        stop_signal: stop_signal(&config.image)?,
-        working_dir: spec::working_dir(&config),
-        state: ContainerState {
-            id: id.to_owned(),
-            labels: config.labels,
-            sandbox_generation: record.generation,
-            log: config.log,
-            ..ContainerState::default()
-        },
-        layers: config.image.layers,
-        oom_file: cgroups::oom_file(&cgroup),
-        oom_score_adjust: config.oom_score_adjust,
-        stdin: config.stdin,
-        stdin_once: config.stdin_once,
-        tty: config.tty,
-    })
-}
-
 async fn discard(sandbox: &Sandbox, container: &str) -> anyhow::Result<()> {
-    let (bundle, cgroup) = (sandbox.folder.container(container), container_cgroup(&sandbox.record(), container));
+    let (bundle, cgroup) = (sandbox.folder.container(container), sandbox.record().container_cgroup(container));
     Ok(spawn_blocking(move || {
         cgroups::remove(cgroup.trim_start_matches('/')).and_then(|()| files::remove_tree(&bundle))
     })
@@ -236,8 +213,7 @@ impl Runtime for Builtin {
         // Containers whose supervisor died are still there.
         let (bundles, shared_memory) =
             (files::list(&sandbox.folder.0.join("containers"))?, sandbox.folder.0.join("shm"));
-        let leftovers: Vec<_> =
-            bundles.iter().map(|bundle| container_cgroup(&record, files::name_of(bundle))).collect();
+        let leftovers: Vec<_> = bundles.iter().map(|bundle| record.container_cgroup(files::name_of(bundle))).collect();
         let clean = move || {
             leftovers
                 .iter()
@@ -262,14 +238,28 @@ impl Runtime for Builtin {
     }
 
     async fn start_container(&self, sandbox: &str, config: ContainerConfig) -> anyhow::Result<()> {
-        let sandbox = self.sandbox(sandbox);
-        ensure!(sandbox.is_running(), "the pod's sandbox is not running");
+        let sandbox = self.live(sandbox)?;
         let id = format!("{:032x}{:032x}", rand::random::<u128>(), rand::random::<u128>());
         let (folder, record, own_id) = (sandbox.folder.clone(), sandbox.record(), id.clone());
-        match spawn_blocking(move || prepare(&folder, &record, &own_id, config)).await? {
+        let pid_of = |target: &String| {
+            let state = sandbox.state.borrow();
+            state
+                .containers
+                .iter()
+                .find(|own| own.id == *target && own.exit.is_none())
+                .map(|own| own.pid)
+                .context("the target container is not running")
+        };
+        let target = config.target.as_ref().map(pid_of).transpose()?;
+        match spawn_blocking(move || bundle::prepare(&folder, &record, &own_id, config, target)).await? {
             Ok(start) => sandbox.request(&Request::Start(start.into())).await,
             Err(error) => discard(&sandbox, &id).await.and(Err(error)),
         }
+    }
+
+    async fn update_container(&self, sandbox: &str, container: &str, limits: Limits) -> anyhow::Result<()> {
+        let cgroup = self.live(sandbox)?.record().container_cgroup(container);
+        spawn_blocking(move || cgroups::apply(&cgroup, &limits)).await?
     }
 
     async fn stop_container(&self, sandbox: &str, container: &str, grace: Duration) -> anyhow::Result<()> {
@@ -295,7 +285,7 @@ impl Runtime for Builtin {
             .map(|own| own.log.clone());
         let log = log.context("the container is unknown, or still runs")?;
         discard(&sandbox, container).await?;
-        for file in [supervisor::log::rotated(&log), log] {
+        for file in supervisor::log::all_files(&log) {
             files::optional(fs::remove_file(&file)).at(&file)?;
         }
         if sandbox.is_running() {
@@ -319,5 +309,25 @@ impl Runtime for Builtin {
         let (sandbox, container) = (self.running(sandbox, container)?, container.to_owned());
         let (socket, _) = connection::ask(&sandbox.folder, &Request::Attach { container: container.clone() }).await?;
         Ok(streams::attach(socket, container))
+    }
+
+    async fn dial(&self, sandbox: &str, port: u16) -> anyhow::Result<tokio::net::TcpStream> {
+        inside::dial(self.live(sandbox)?.record().supervisor, port).await
+    }
+
+    async fn usage(&self, sandbox: &str, with_layers: bool) -> anyhow::Result<SandboxUsage> {
+        let sandbox = self.live(sandbox)?;
+        let (record, states) = (sandbox.record(), sandbox.state.borrow().containers.clone());
+        let measure = move || {
+            // One that has just ended has nothing to read.
+            let containers = states.into_iter().filter(|state| state.exit.is_none()).filter_map(|state| {
+                let layer = with_layers.then(|| files::disk_usage(&sandbox.folder.container(&state.id).join("upper")));
+                let usage = cgroups::usage(&record.container_cgroup(&state.id)).ok()?;
+                Some(ContainerUsage { usage, layer: layer.unwrap_or_default(), state })
+            });
+            let (pod, interfaces) = (cgroups::usage(&record.config.cgroup)?, inside::interfaces(record.supervisor)?);
+            Ok(SandboxUsage { pod, interfaces, containers: containers.collect() })
+        };
+        spawn_blocking(measure).await?
     }
 }

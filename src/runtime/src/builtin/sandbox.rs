@@ -24,9 +24,19 @@ pub struct Record {
     /// As it last said itself.
     #[serde(skip)]
     pub supervisor: u32,
+    #[serde(skip)]
+    pub holder: Option<i32>,
+    /// The host's id for the pod's root, if it has users of its own.
+    pub first_id: Option<u32>,
     pub address: Option<IpAddr>,
     /// From the end of its set-up until it is stopped.
     pub complete: bool,
+}
+
+impl Record {
+    pub fn container_cgroup(&self, container: &str) -> String {
+        format!("{}/{container}", self.config.cgroup)
+    }
 }
 
 pub struct Sandbox {
@@ -89,6 +99,7 @@ impl Sandbox {
         let (mut socket, first) = ask(&self.folder, &Request::Watch).await?;
         *self.sequence.lock() = first.sequence;
         self.record.lock().supervisor = first.pid;
+        self.record.lock().holder = first.holder;
         self.state.send_modify(|state| (state.running, state.containers) = (true, first.containers));
         let sandbox = self.clone();
         tokio::spawn(async move {

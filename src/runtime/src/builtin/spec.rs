@@ -6,17 +6,11 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
-use super::user;
-use crate::cgroups::{self, devices};
-use crate::{ContainerConfig, SandboxConfig, Security};
+use super::devices::Devices;
+use super::user::Account;
+use crate::{ContainerConfig, Propagation, SandboxConfig, cgroups};
 
 const DEFAULT_PATH: &str = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-const DEFAULT_CAPABILITIES: &str = "CHOWN DAC_OVERRIDE FOWNER FSETID KILL SETGID SETUID SETPCAP NET_BIND_SERVICE NET_RAW SYS_CHROOT MKNOD AUDIT_WRITE SETFCAP";
-/// In the order of their numbers.
-const ALL_CAPABILITIES: &str = "CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID KILL SETGID SETUID SETPCAP LINUX_IMMUTABLE \
-    NET_BIND_SERVICE NET_BROADCAST NET_ADMIN NET_RAW IPC_LOCK IPC_OWNER SYS_MODULE SYS_RAWIO SYS_CHROOT SYS_PTRACE SYS_PACCT \
-    SYS_ADMIN SYS_BOOT SYS_NICE SYS_RESOURCE SYS_TIME SYS_TTY_CONFIG MKNOD LEASE AUDIT_WRITE AUDIT_CONTROL SETFCAP \
-    MAC_OVERRIDE MAC_ADMIN SYSLOG WAKE_ALARM BLOCK_SUSPEND AUDIT_READ PERFMON BPF CHECKPOINT_RESTORE";
 const MASKED_PATHS: [&str; 12] = [
     "/proc/acpi",
     "/proc/asound",
@@ -33,42 +27,48 @@ const MASKED_PATHS: [&str; 12] = [
 ];
 const READ_ONLY_PATHS: [&str; 5] = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"];
 
-/// Where the container runs.
+/// Where the container runs, and as what.
 pub struct Place<'a> {
     pub sandbox: &'a SandboxConfig,
     pub supervisor: u32,
+    /// The processes whose namespaces the container joins, if not the host's or a new one.
+    pub processes_of: Option<i32>,
+    pub users_of: Option<i32>,
     pub bundle: &'a Path,
     pub shared_memory: &'a Path,
     /// It must exist.
     pub cgroup: &'a str,
+    pub account: &'a Account,
+    pub capabilities: &'a [String],
+    pub apparmor_profile: Option<&'a str>,
+    pub devices: &'a Devices,
 }
 
 pub fn build(config: &ContainerConfig, place: &Place) -> anyhow::Result<Value> {
-    let (quota, period) = config.limits.cpu_quota().unzip();
-    let mut resources = json!({"cpu": {"shares": config.limits.cpu_shares(), "quota": quota, "period": period}, "devices": device_rules()});
-    if let Some(bytes) = config.limits.memory_bytes {
-        resources["memory"] = json!({"limit": bytes});
-    }
+    let is_masked = !config.security.privileged && !config.security.unmasked_proc;
+    let most_open = |propagation| config.mounts.iter().any(|mount| mount.propagation == propagation);
+    let propagation = [(Propagation::Bidirectional, "shared"), (Propagation::HostToContainer, "slave")]
+        .into_iter()
+        .find(|(own, _)| most_open(*own));
     Ok(json!({
         "ociVersion": "1.1.0",
         "root": {"path": place.bundle.join("rootfs"), "readonly": config.security.read_only_root},
-        "process": process(config, place.sandbox)?,
+        "process": process(config, place)?,
         "mounts": mounts(config, place)?,
         "linux": {
-            "namespaces": namespaces(place),
+            "namespaces": namespaces(config, place),
             "cgroupsPath": format!("/{}", place.cgroup),
-            "resources": resources,
-            "maskedPaths": MASKED_PATHS,
-            "readonlyPaths": READ_ONLY_PATHS,
+            "resources": {"devices": place.devices.oci_rules()},
+            "devices": place.devices.nodes,
+            "rootfsPropagation": propagation.map_or("private", |(_, name)| name),
+            "maskedPaths": is_masked.then_some(MASKED_PATHS),
+            "readonlyPaths": is_masked.then_some(READ_ONLY_PATHS),
         },
     }))
 }
 
-fn process(config: &ContainerConfig, sandbox: &SandboxConfig) -> anyhow::Result<Value> {
-    let (run, layers) = (&config.image.run, &config.image.layers);
-    let (passwd, groups) = (user::read_etc(layers, "passwd"), user::read_etc(layers, "group"));
-    let user = user::resolve(run.user.as_deref().unwrap_or_default(), &config.security, &passwd, &groups)?;
-
+fn process(config: &ContainerConfig, place: &Place) -> anyhow::Result<Value> {
+    let (run, Account { user, home }) = (&config.image.run, place.account);
     let from_image = |part: &Option<Vec<String>>| part.clone().unwrap_or_default();
     let args = match (&config.command[..], &config.args[..]) {
         ([], []) => [from_image(&run.entrypoint), from_image(&run.cmd)].concat(),
@@ -77,9 +77,10 @@ fn process(config: &ContainerConfig, sandbox: &SandboxConfig) -> anyhow::Result<
     };
     ensure!(!args.is_empty(), "no command specified: the image has none, so set `command`");
 
-    let defaults = [DEFAULT_PATH.to_owned(), format!("HOSTNAME={}", sandbox.hostname), format!("HOME={}", user.home)];
+    let defaults = [DEFAULT_PATH.to_owned(), format!("HOSTNAME={}", place.sandbox.hostname), format!("HOME={home}")];
+    let defaults = defaults.into_iter().chain(config.tty.then(|| "TERM=xterm".to_owned()));
     let own = config.env.iter().map(|(name, value)| format!("{name}={value}"));
-    let mut env: Vec<_> = defaults.into_iter().chain(from_image(&run.env)).chain(own).collect();
+    let mut env: Vec<_> = defaults.chain(from_image(&run.env)).chain(own).collect();
     ensure!(
         !env.iter().chain(&args).any(|text| text.contains('\0')),
         "an argument or environment variable holds a NUL byte"
@@ -89,13 +90,18 @@ fn process(config: &ContainerConfig, sandbox: &SandboxConfig) -> anyhow::Result<
     env.retain(|variable| seen.insert(variable.split('=').next().map(str::to_owned)));
     env.reverse();
 
-    let granted = capabilities(&config.security)?;
+    // The executor's last steps take this. Being outside the bounding set, it is gone once the program starts.
+    let to_load_filter = !config.security.no_new_privileges && super::seccomp::applies(&config.security);
+    let mut held = BTreeSet::from_iter(place.capabilities.iter().map(String::as_str));
+    let to_cover_dev = config.mounts.iter().any(|mount| mount.container == Path::new(crate::executor::DEV_VOLUME));
+    held.extend((to_load_filter || to_cover_dev).then_some("CAP_SYS_ADMIN"));
     Ok(json!({
         "terminal": config.tty,
         "user": {"uid": user.uid, "gid": user.gid, "additionalGids": user.groups},
         "args": args, "env": env, "cwd": working_dir(config),
-        "capabilities": {"bounding": granted, "effective": granted, "permitted": granted, "inheritable": [], "ambient": []},
+        "capabilities": {"bounding": place.capabilities, "effective": held, "permitted": held, "inheritable": [], "ambient": []},
         "noNewPrivileges": config.security.no_new_privileges,
+        "apparmorProfile": place.apparmor_profile,
     }))
 }
 
@@ -104,54 +110,38 @@ pub fn working_dir(config: &ContainerConfig) -> std::path::PathBuf {
     Path::new("/").join(own.or(config.image.run.working_dir.as_deref()).unwrap_or_default())
 }
 
-fn capabilities(security: &Security) -> anyhow::Result<Vec<String>> {
-    let status = std::fs::read_to_string("/proc/self/status")?;
-    let own =
-        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("CapBnd:")?.trim(), 16).ok()).unwrap_or(0);
-    let available = ALL_CAPABILITIES.split(' ').enumerate().filter(|(number, _)| own >> number & 1 == 1);
-    let available: BTreeSet<_> = available.map(|(_, name)| name).collect();
-
-    let plain =
-        |names: &[String]| names.iter().map(|name| name.to_uppercase().trim_start_matches("CAP_").to_owned()).collect();
-    let (add, drop): (BTreeSet<String>, BTreeSet<String>) =
-        (plain(&security.add_capabilities), plain(&security.drop_capabilities));
-    if let Some(name) = add.iter().find(|name| *name != "ALL" && !available.contains(name.as_str())) {
-        anyhow::bail!("the capability {name} is unknown, or the node itself lacks it");
-    }
-    let by_default = |name: &str| {
-        !drop.contains("ALL") && (add.contains("ALL") || DEFAULT_CAPABILITIES.split(' ').any(|own| own == name))
-    };
-    let granted =
-        available.into_iter().filter(|name| (by_default(name) || add.contains(*name)) && !drop.contains(*name));
-    Ok(granted.map(|name| format!("CAP_{name}")).collect())
-}
-
-fn device_rules() -> Vec<Value> {
-    let allowed = devices::ALLOWED
-        .map(|(major, minor)| json!({"allow": true, "type": "c", "major": major, "minor": minor, "access": "rwm"}));
-    [json!({"allow": false, "access": "rwm"})].into_iter().chain(allowed).collect()
-}
-
-fn namespaces(place: &Place) -> Vec<Value> {
+fn namespaces(config: &ContainerConfig, place: &Place) -> Vec<Value> {
     let new = |kind: &str| json!({"type": kind});
-    let shared =
-        |kind: &str, file: &str| json!({"type": kind, "path": format!("/proc/{}/ns/{file}", place.supervisor)});
-    let mut namespaces = vec![new("mount"), shared("network", "net"), shared("uts", "uts"), shared("ipc", "ipc")];
-    namespaces.extend((!place.sandbox.host_pid).then(|| new("pid")));
-    namespaces.extend(cgroups::is_v2().then(|| new("cgroup")));
+    let of = |pid: i32, kind: &str, file: &str| json!({"type": kind, "path": format!("/proc/{pid}/ns/{file}")});
+    let mut namespaces = vec![new("mount")];
+    namespaces.extend(
+        [("network", "net"), ("uts", "uts"), ("ipc", "ipc")]
+            .map(|(kind, file)| of(place.supervisor as i32, kind, file)),
+    );
+    namespaces.extend(place.users_of.map(|pid| of(pid, "user", "user")));
+    namespaces.extend(
+        (!place.sandbox.host_pid).then(|| place.processes_of.map_or_else(|| new("pid"), |pid| of(pid, "pid", "pid"))),
+    );
+    namespaces.extend(sees_own_cgroup(config, place).then(|| cgroups::is_v2().then(|| new("cgroup"))).flatten());
     namespaces
+}
+
+/// A privileged container is there to manage the node, so it sees all of them.
+fn sees_own_cgroup(config: &ContainerConfig, place: &Place) -> bool {
+    !config.security.privileged || place.users_of.is_some() || !cgroups::is_v2()
 }
 
 fn mounts(config: &ContainerConfig, place: &Place) -> anyhow::Result<Vec<Value>> {
     let new = |at: &str, kind: &str, options: &str| json!({"destination": at, "type": kind, "source": kind, "options": options.split(',').collect::<Vec<_>>()});
-    let bind = |from: &Path, at: &Path, read_only: bool| json!({"destination": at, "type": "bind", "source": from, "options": ["rbind", "rprivate", if read_only { "ro" } else { "rw" }]});
+    let bind = |from: &Path, at: &Path, access: &str| json!({"destination": at, "type": "bind", "source": from, "options": ["rbind", access]});
+    let system_access = if config.security.privileged { "rw" } else { "ro" };
     let mut mounts = vec![
         new("/proc", "proc", "nosuid,noexec,nodev"),
         new("/dev", "tmpfs", "nosuid,strictatime,mode=755,size=65536k"),
         new("/dev/pts", "devpts", "nosuid,noexec,newinstance,ptmxmode=0666,mode=0620,gid=5"),
         new("/dev/mqueue", "mqueue", "nosuid,noexec,nodev"),
-        new("/sys", "sysfs", "nosuid,noexec,nodev,ro"),
-        bind(place.shared_memory, Path::new("/dev/shm"), false),
+        new("/sys", "sysfs", &format!("nosuid,noexec,nodev,{system_access}")),
+        bind(place.shared_memory, Path::new("/dev/shm"), "rw"),
     ];
     // The container sees its own cgroup where the root of each hierarchy would be.
     if !cgroups::is_v2() {
@@ -159,12 +149,17 @@ fn mounts(config: &ContainerConfig, place: &Place) -> anyhow::Result<Vec<Value>>
     }
     for folder in cgroups::folders(place.cgroup)? {
         let root = folder.ancestors().nth(place.cgroup.split('/').count()).context("a cgroup outside its hierarchy")?;
-        mounts.push(bind(&folder, root, true));
+        mounts.push(bind(if sees_own_cgroup(config, place) { &folder } else { root }, root, system_access));
     }
     let mut own: Vec<_> = config.mounts.iter().collect();
     own.sort_by_key(|mount| mount.container.components().count());
-    mounts.extend(
-        own.into_iter().map(|mount| bind(&mount.host, &Path::new("/").join(&mount.container), mount.read_only)),
-    );
+    for mount in own {
+        let (at, access) = (Path::new("/").join(&mount.container), if mount.read_only { "ro" } else { "rw" });
+        // A volume at /sys, say, stands in for what would be there, and for all beneath.
+        mounts.retain(|usual| {
+            at.parent().is_none() || !usual["destination"].as_str().is_some_and(|own| Path::new(own).starts_with(&at))
+        });
+        mounts.push(bind(&mount.host, &at, if mount.all_read_only { "rro" } else { access }));
+    }
     Ok(mounts)
 }

@@ -5,13 +5,11 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 
-use crate::Security;
+use crate::{Security, User};
 
 #[derive(Debug, PartialEq)]
-pub struct User {
-    pub uid: u32,
-    pub gid: u32,
-    pub groups: Vec<u32>,
+pub struct Account {
+    pub user: User,
     pub home: String,
 }
 
@@ -32,7 +30,7 @@ pub fn read_etc(layers: &[PathBuf], name: &str) -> String {
 }
 
 /// `image_user` is `USER[:GROUP]`, by name or number.
-pub fn resolve(image_user: &str, security: &Security, passwd: &str, group_file: &str) -> anyhow::Result<User> {
+pub fn resolve(image_user: &str, security: &Security, passwd: &str, group_file: &str) -> anyhow::Result<Account> {
     fn rows(table: &str, width: usize) -> impl Iterator<Item = Vec<&str>> {
         table.lines().map(|line| line.split(':').collect::<Vec<_>>()).filter(move |row| row.len() >= width)
     }
@@ -54,14 +52,14 @@ pub fn resolve(image_user: &str, security: &Security, passwd: &str, group_file: 
     };
     let is_member =
         |row: &Vec<&str>| account.as_ref().is_some_and(|account| row[3].split(',').any(|member| member == account[0]));
-    let memberships = rows(group_file, 4).filter(is_member).filter_map(|row| row[2].parse().ok());
+    let memberships = rows(group_file, 4)
+        .filter(|row| !security.only_given_groups && is_member(row))
+        .filter_map(|row| row[2].parse().ok());
     let mut groups: Vec<u32> = memberships.chain([gid]).chain(security.extra_groups.iter().copied()).collect();
     groups.sort_unstable();
     groups.dedup();
-    Ok(User {
-        uid,
-        gid,
-        groups,
+    Ok(Account {
+        user: User { uid, gid, groups },
         home: account.map_or(if uid == 0 { "/root" } else { "/" }, |account| account[5]).to_owned(),
     })
 }
@@ -77,13 +75,15 @@ mod tests {
         };
         assert_eq!(
             resolve("web", Security::default()).unwrap(),
-            User { uid: 33, gid: 34, groups: vec![4, 34], home: "/srv".into() }
+            Account { user: User { uid: 33, gid: 34, groups: vec![4, 34] }, home: "/srv".into() }
         );
-        assert_eq!(resolve("web:staff", Security::default()).unwrap().gid, 50);
+        assert_eq!(resolve("web:staff", Security::default()).unwrap().user.gid, 50);
+        let strict = Security { only_given_groups: true, ..Security::default() };
+        assert_eq!(resolve("web", strict).unwrap().user.groups, [34]);
         let overridden = Security { user: Some(1000), extra_groups: vec![9], ..Security::default() };
         assert_eq!(
             resolve("web:staff", overridden).unwrap(),
-            User { uid: 1000, gid: 0, groups: vec![0, 9], home: "/".into() }
+            Account { user: User { uid: 1000, gid: 0, groups: vec![0, 9] }, home: "/".into() }
         );
         assert!(resolve("nobody", Security::default()).unwrap_err().to_string().contains("/etc/passwd lacks"));
     }

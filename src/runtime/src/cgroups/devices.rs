@@ -7,18 +7,25 @@ use std::path::Path;
 
 use coracle_host::files::At;
 
-/// Character devices as (major, minor): null, zero, full, random, urandom, tty, console, ptmx and every terminal.
-pub const ALLOWED: [(i32, Option<i32>); 9] = [
-    (1, Some(3)),
-    (1, Some(5)),
-    (1, Some(7)),
-    (1, Some(8)),
-    (1, Some(9)),
-    (5, Some(0)),
-    (5, Some(1)),
-    (5, Some(2)),
-    (136, None),
-];
+#[derive(Clone, Copy)]
+pub struct Rule {
+    pub is_block: bool,
+    pub major: i32,
+    pub minor: Option<i32>,
+    pub read_only: bool,
+}
+
+/// Null, zero, full, random, urandom, tty, console, ptmx and every terminal.
+pub fn usual() -> impl Iterator<Item = Rule> {
+    let single =
+        [(1, 3), (1, 5), (1, 7), (1, 8), (1, 9), (5, 0), (5, 1), (5, 2)].map(|(major, minor)| (major, Some(minor)));
+    single.into_iter().chain([(136, None)]).map(|(major, minor)| Rule {
+        is_block: false,
+        major,
+        minor,
+        read_only: false,
+    })
+}
 
 #[repr(C)]
 struct Instruction {
@@ -28,8 +35,8 @@ struct Instruction {
     constant: i32,
 }
 
-/// Allows `mknod` of anything, which gives no access, and any use of [`ALLOWED`].
-fn program() -> Vec<Instruction> {
+/// Allows `mknod` of anything, which gives no access, and what `rules` allow.
+fn program(rules: &[Rule]) -> Vec<Instruction> {
     let (request, major, minor, kind) = (2, 3, 4, 5);
     let load = |register: u8, offset| Instruction { code: 0x61, registers: register | 1 << 4, offset, constant: 0 };
     let with = |code, registers, constant| Instruction { code, registers, offset: 0, constant };
@@ -38,17 +45,29 @@ fn program() -> Vec<Instruction> {
     const AND: u8 = 0x57;
     const SHIFT_RIGHT: u8 = 0x77;
     const MKNOD: i32 = 1;
+    const READ: i32 = 2;
     const BLOCK_DEVICE: i32 = 1;
+    const CHARACTER_DEVICE: i32 = 2;
 
     // The first word of the context has the access in its upper half and the kind of device in its lower.
     let mut program = vec![load(request, 0), load(kind, 0), load(major, 4), load(minor, 8)];
     program.extend([with(SHIFT_RIGHT, request, 16), with(AND, kind, 0xffff), skip_unless(request, MKNOD, 2)]);
     program.extend(answer(1));
-    program.push(skip_unless(kind, BLOCK_DEVICE, 2));
-    program.extend(answer(0));
-    for (allowed_major, allowed_minor) in ALLOWED {
-        program.push(skip_unless(major, allowed_major, if allowed_minor.is_some() { 3 } else { 2 }));
-        program.extend(allowed_minor.map(|allowed| skip_unless(minor, allowed, 2)));
+    for rule in rules {
+        let wanted = [
+            Some(if rule.is_block { BLOCK_DEVICE } else { CHARACTER_DEVICE }),
+            Some(rule.major),
+            rule.minor,
+            rule.read_only.then_some(READ),
+        ];
+        let tests: Vec<_> = [kind, major, minor, request]
+            .into_iter()
+            .zip(wanted)
+            .filter_map(|(register, value)| Some((register, value?)))
+            .collect();
+        for (index, (register, value)) in tests.iter().enumerate() {
+            program.push(skip_unless(*register, *value, (tests.len() - index + 1) as i16));
+        }
         program.extend(answer(1));
     }
     program.extend(answer(0));
@@ -64,7 +83,7 @@ fn bpf<T>(command: i32, attributes: &T) -> io::Result<i32> {
 }
 
 /// The program stays attached for as long as the cgroup exists.
-pub fn restrict(cgroup: &Path) -> io::Result<()> {
+pub fn restrict(cgroup: &Path, rules: &[Rule]) -> io::Result<()> {
     #[repr(C)]
     struct Load {
         kind: u32,
@@ -78,7 +97,7 @@ pub fn restrict(cgroup: &Path) -> io::Result<()> {
     const DEVICE_HOOK: i32 = 6;
     const ALONGSIDE_ANCESTORS: i32 = 2;
 
-    let (program, folder) = (program(), File::open(cgroup).at(cgroup)?);
+    let (program, folder) = (program(rules), File::open(cgroup).at(cgroup)?);
     let load = Load {
         kind: DEVICE_PROGRAM,
         count: program.len() as u32,

@@ -7,6 +7,7 @@ use std::path::Path;
 use jiff::Timestamp;
 use nix::unistd::Pid;
 
+use super::holder::Holder;
 use super::launch::{self, launch};
 use super::log::Log;
 use super::protocol::{STDERR, STDOUT, Start};
@@ -30,9 +31,9 @@ pub struct Output {
 }
 
 impl Running {
-    pub fn start(bundle: &Path, start: Start) -> anyhow::Result<Self> {
-        let log = Log::create(&start.state.log)?;
-        let launched = launch(bundle, &start)?;
+    pub fn start(bundle: &Path, start: Start, holder: Option<&Holder>) -> anyhow::Result<Self> {
+        let log = Log::create(&start.state.log, start.rotation)?;
+        let launched = launch(bundle, &start, holder)?;
         let outputs = [(STDOUT, Some(launched.stdout)), (STDERR, launched.stderr)].into_iter();
         let outputs = outputs
             .filter_map(|(channel, file)| Some(Output { file: file?, channel, unfinished_line: Vec::new() }))

@@ -4,19 +4,20 @@ use std::fs::{self, File};
 use std::io::{IoSliceMut, Read, Write};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixListener;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, anyhow};
 use coracle_host::files;
 use libcontainer::container::builder::ContainerBuilder;
 use libcontainer::syscall::syscall::SyscallType;
-use nix::mount::{MsFlags, mount};
-use nix::sched::{CloneFlags, unshare};
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 use nix::unistd::{ForkResult, Pid, fork};
 
+use super::holder::Holder;
+use super::mounts;
 use super::protocol::Start;
+use crate::executor::{Confined, DEV_VOLUME};
 
 /// Where libcontainer keeps a container's state, within the bundle. Every container has the same id there.
 pub const STATE_ROOT: &str = "libcontainer";
@@ -32,7 +33,7 @@ pub struct Launched {
     pub stderr: Option<File>,
 }
 
-pub fn launch(bundle: &Path, start: &Start) -> anyhow::Result<Launched> {
+pub fn launch(bundle: &Path, start: &Start, holder: Option<&Holder>) -> anyhow::Result<Launched> {
     let pipe = || std::io::pipe().map(|(reader, writer)| (OwnedFd::from(reader), OwnedFd::from(writer)));
     let ((stdin_theirs, stdin), (stdout, stdout_theirs), (stderr, stderr_theirs)) = (pipe()?, pipe()?, pipe()?);
     let stdin_theirs = if start.stdin { stdin_theirs } else { File::open("/dev/null")?.into() };
@@ -42,7 +43,7 @@ pub fn launch(bundle: &Path, start: &Start) -> anyhow::Result<Launched> {
     // SAFETY: the supervisor has one thread, so its child may do anything.
     let ForkResult::Parent { child } = (unsafe { fork() })? else {
         nix::unistd::alarm::set(LAUNCH_LIMIT_SECONDS);
-        let result = create(bundle, start, [stdin_theirs, stdout_theirs, stderr_theirs]);
+        let result = create(bundle, start, holder, [stdin_theirs, stdout_theirs, stderr_theirs]);
         writeln!(report, "{}", serde_json::json!(result.map(Pid::as_raw).map_err(|error| describe(&error)))).ok();
         std::process::exit(0)
     };
@@ -92,7 +93,12 @@ pub fn reset_signals() -> nix::Result<()> {
     SigSet::empty().thread_set_mask()
 }
 
-fn create(bundle: &Path, start: &Start, [stdin, stdout, stderr]: [OwnedFd; 3]) -> anyhow::Result<Pid> {
+fn create(
+    bundle: &Path,
+    start: &Start,
+    holder: Option<&Holder>,
+    [stdin, stdout, stderr]: [OwnedFd; 3],
+) -> anyhow::Result<Pid> {
     reset_signals()?;
     // Lowering the score takes a capability that a host may withhold.
     fs::write("/proc/self/oom_score_adj", start.oom_score_adjust.to_string()).ok();
@@ -100,53 +106,17 @@ fn create(bundle: &Path, start: &Start, [stdin, stdout, stderr]: [OwnedFd; 3]) -
     for pipe in [&stdout, &stderr].into_iter().chain(start.stdin.then_some(&stdin)) {
         nix::sys::stat::fchmod(pipe.as_raw_fd(), nix::sys::stat::Mode::from_bits_truncate(0o666))?;
     }
-    mount_root(bundle, &start.layers)
-        .context("cannot mount the image with overlayfs; the data folder must be on ext4, xfs, btrfs or tmpfs")?;
-    create_inside(&bundle.join("rootfs"), &start.working_dir).context("cannot create the working directory")?;
+    let mut executor = Confined::load(bundle)?;
+    executor.has_dev_volume = start.volumes.iter().any(|(at, _)| at == Path::new(DEV_VOLUME));
+    let _staged = mounts::prepare(bundle, start, holder.and_then(|holder| holder.users.as_ref()))?;
     files::create_folder(&bundle.join(STATE_ROOT), 0o700)?;
     let builder =
         ContainerBuilder::new(STATE_ID.into(), SyscallType::default()).with_root_path(bundle.join(STATE_ROOT))?;
     let builder = builder.with_console_socket(start.tty.then(|| bundle.join(CONSOLE_SOCKET)));
-    let builder = builder.with_stdin(stdin).with_stdout(stdout).with_stderr(stderr);
+    let builder = builder.with_executor(executor).with_stdin(stdin).with_stdout(stdout).with_stderr(stderr);
     let mut container = builder.as_init(bundle).with_systemd(false).with_detach(true).build()?;
     container.start()?;
     container.pid().context("libcontainer reported no process")
-}
-
-/// The mount is in a namespace that only the container keeps, so it goes when the container does.
-fn mount_root(bundle: &Path, layers: &[PathBuf]) -> anyhow::Result<()> {
-    let none = None::<&str>;
-    unshare(CloneFlags::CLONE_NEWNS)?;
-    mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_SLAVE, none)?;
-    // Short relative names keep the options within a page, and free of characters that they cannot hold.
-    std::env::set_current_dir(bundle)?;
-    nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
-    for folder in ["lower", "lower/empty", "upper", "work", "rootfs"] {
-        files::create_folder(Path::new(folder), 0o755)?;
-    }
-    let mut lower = Vec::new();
-    // overlayfs refuses a folder twice; only its highest place matters.
-    for (index, layer) in layers.iter().enumerate().rev().filter(|(index, layer)| !layers[index + 1..].contains(layer))
-    {
-        std::os::unix::fs::symlink(layer, format!("lower/{index}"))?;
-        lower.push(format!("lower/{index}"));
-    }
-    lower.push("lower/empty".into());
-    let options = format!("lowerdir={},upperdir=upper,workdir=work,index=off", lower.join(":"));
-    let overlay = |options: &str| mount(Some("overlay"), "rootfs", Some("overlay"), MsFlags::empty(), Some(options));
-    // Without `volatile` (Linux 5.10), every container's exit flushes the whole disk.
-    Ok(overlay(&format!("{options},volatile")).or_else(|_| overlay(&options))?)
-}
-
-/// Links in the image are followed within `root`, never to the host.
-fn create_inside(root: &Path, folder: &Path) -> anyhow::Result<()> {
-    let host = File::open("/")?;
-    nix::unistd::chroot(root)?;
-    nix::unistd::chdir("/")?;
-    let created = files::create_folder(folder, 0o755);
-    nix::unistd::fchdir(host.as_raw_fd())?;
-    nix::unistd::chroot(".")?;
-    Ok(created?)
 }
 
 pub fn listen_for_console(folder: &Path) -> std::io::Result<UnixListener> {

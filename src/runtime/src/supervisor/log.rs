@@ -5,27 +5,45 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use coracle_host::files::At;
+use coracle_host::files::{self, At};
 use jiff::Timestamp;
 
-const MAX_LINE: usize = 16 << 10;
-const MAX_FILE: usize = 10 << 20;
+use crate::Rotation;
 
-/// The one older file that is kept.
+const MAX_LINE: usize = 16 << 10;
+
+fn older(path: &Path, age: u32) -> PathBuf {
+    if age == 0 { path.to_owned() } else { path.with_added_extension(age.to_string()) }
+}
+
+/// The newest of the older files.
 pub fn rotated(path: &Path) -> PathBuf {
-    path.with_added_extension("1")
+    older(path, 1)
+}
+
+/// The current file and the older ones that exist.
+pub fn all_files(path: &Path) -> Vec<PathBuf> {
+    [path.to_owned()].into_iter().chain((1..).map(|age| older(path, age)).take_while(|file| file.exists())).collect()
 }
 
 pub struct Log {
     path: PathBuf,
+    rotation: Rotation,
     file: File,
-    size: usize,
+    size: u64,
 }
 
 impl Log {
-    pub fn create(path: &Path) -> io::Result<Self> {
+    pub fn create(path: &Path, rotation: Rotation) -> io::Result<Self> {
         let file = File::options().create(true).append(true).mode(0o640).open(path).at(path)?;
-        Ok(Self { path: path.to_owned(), file, size: 0 })
+        Ok(Self { path: path.to_owned(), rotation, file, size: 0 })
+    }
+
+    fn rotate(&self) -> io::Result<Self> {
+        for age in (1..self.rotation.max_files).rev() {
+            files::optional(fs::rename(older(&self.path, age - 1), older(&self.path, age)))?;
+        }
+        Self::create(&self.path, self.rotation)
     }
 
     /// Writes the whole lines of `pending` and leaves the rest in it, unless the stream has `ended`.
@@ -44,12 +62,12 @@ impl Log {
             rest = &rest[length + usize::from(mark == 'F')..];
         }
         *pending = rest.to_vec();
-        if self.size >= MAX_FILE
-            && let Ok(fresh) = fs::rename(&self.path, rotated(&self.path)).and_then(|()| Self::create(&self.path))
+        if self.size >= self.rotation.max_bytes
+            && let Ok(fresh) = self.rotate()
         {
             *self = fresh;
         }
-        self.size += out.len();
+        self.size += out.len() as u64;
         self.file.write_all(&out).ok();
     }
 }

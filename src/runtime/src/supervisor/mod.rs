@@ -3,8 +3,10 @@
 
 mod container;
 pub mod folder;
+pub mod holder;
 pub mod launch;
 pub mod log;
+mod mounts;
 pub mod protocol;
 
 use std::io::{ErrorKind, Read, Write};
@@ -14,15 +16,15 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use anyhow::Context;
 use container::Running;
 use folder::SandboxFolder;
+use holder::Holder;
 use jiff::Timestamp;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sched::{CloneFlags, unshare};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::wait::{WaitPidFlag, waitpid};
-use protocol::{CONTROL, MAX_FRAME, RESIZE, Report, Request, STDIN, Start, VERSION};
+use protocol::{CONTROL, MAX_FRAME, RESIZE, Report, Request, STDIN, Setup, Start, VERSION};
 
-use crate::{ContainerState, Exit, SandboxConfig};
+use crate::{ContainerState, Exit};
 
 pub const NAME: &str = "coracle-pod";
 /// A client that falls this far behind is dropped, so that it holds no container back.
@@ -32,28 +34,30 @@ const MAX_BACKLOG: usize = 8 << 20;
 pub fn main() -> anyhow::Result<i32> {
     let mut arguments = std::env::args_os().skip(1);
     let folder = SandboxFolder(arguments.next().context("no folder")?.into());
-    let config: SandboxConfig =
-        serde_json::from_slice(arguments.next().context("no configuration")?.as_encoded_bytes())?;
+    let setup: Setup = serde_json::from_slice(arguments.next().context("no configuration")?.as_encoded_bytes())?;
+    let listener = UnixListener::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     nix::unistd::setsid()?;
     nix::sys::prctl::set_child_subreaper(true)?;
-    if !config.host_network {
-        unshare(CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWUTS)?;
-        nix::unistd::sethostname(&config.hostname)?;
-    }
-    if !config.host_ipc {
-        unshare(CloneFlags::CLONE_NEWIPC)?;
-    }
     let children = SigSet::from(Signal::SIGCHLD);
     children.thread_block()?;
     let exits = SignalFd::with_flags(&children, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
-    let listener = UnixListener::from(std::io::stdin().as_fd().try_clone_to_owned()?);
+    let holder = holder::make_namespaces(&setup).inspect_err(|error| _ = refuse(&listener, error))?;
     listener.set_nonblocking(true)?;
     let records = folder.orphaned_containers();
-    Supervisor { folder, listener, exits, records, running: Vec::new(), clients: Vec::new(), sequence: 0 }.run()
+    Supervisor { folder, holder, listener, exits, records, running: Vec::new(), clients: Vec::new(), sequence: 0 }.run()
+}
+
+/// Tells the daemon, which is about to ask, why there is no sandbox.
+fn refuse(listener: &UnixListener, error: &anyhow::Error) -> std::io::Result<()> {
+    nix::unistd::alarm::set(60);
+    let (mut socket, _) = listener.accept()?;
+    socket.write_all(&protocol::control_frame(&Report { error: Some(format!("{error:#}")), ..Report::default() }))?;
+    std::io::copy(&mut socket, &mut std::io::sink()).map(drop)
 }
 
 struct Supervisor {
     folder: SandboxFolder,
+    holder: Option<Holder>,
     listener: UnixListener,
     exits: SignalFd,
     records: Vec<ContainerState>,
@@ -92,7 +96,7 @@ impl Supervisor {
                 container.pump_input();
                 pump_output(container, &mut self.clients);
             }
-            self.reap();
+            self.reap()?;
             self.clients.retain_mut(Client::flush);
         }
     }
@@ -183,10 +187,13 @@ impl Supervisor {
 
     fn start(&mut self, start: Start) {
         let mut record = start.state.clone();
-        let outcome = Running::start(&self.folder.container(&record.id), start);
+        let outcome = Running::start(&self.folder.container(&record.id), start, self.holder.as_ref());
         record.started = Timestamp::now();
         match outcome {
-            Ok(container) => self.running.push(container),
+            Ok(container) => {
+                record.pid = container.pid.as_raw();
+                self.running.push(container);
+            }
             Err(error) => {
                 record.exit = Some(Exit {
                     code: 128,
@@ -202,16 +209,22 @@ impl Supervisor {
         self.announce();
     }
 
-    fn reap(&mut self) {
+    fn reap(&mut self) -> anyhow::Result<()> {
         while let Ok(Some(_)) = self.exits.read_signal() {}
         while let Ok(status) = waitpid(None, Some(WaitPidFlag::WNOHANG))
             && let Some(code) = launch::exit_code(status)
         {
+            anyhow::ensure!(
+                self.holder.as_ref().map(|holder| holder.pid) != status.pid(),
+                "the namespaces' holder ended"
+            );
             let Some(index) = self.running.iter().position(|container| Some(container.pid) == status.pid()) else {
                 continue;
             };
             let mut container = self.running.swap_remove(index);
-            // Bounded, since a process that shares the host's PIDs may outlive the container and go on writing.
+            // Where it shared a PID namespace, its other processes do not end with it.
+            crate::cgroups::kill_processes(&container.start.cgroup).ok();
+            // Bounded, since one of them may go on writing for a moment.
             (0..256).all(|_| pump_output(&mut container, &mut self.clients));
             if let Some(record) = self.records.iter_mut().find(|record| record.id == container.id()) {
                 record.exit = Some(container.exit(code));
@@ -224,12 +237,14 @@ impl Supervisor {
                 client.role = Role::Finished;
             }
         }
+        Ok(())
     }
 
     fn report(&self, error: Option<String>) -> Vec<u8> {
         protocol::control_frame(&Report {
             version: VERSION,
             pid: std::process::id(),
+            holder: self.holder.as_ref().map(|holder| holder.pid.as_raw()),
             sequence: self.sequence,
             error,
             containers: self.records.clone(),

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ContainerState;
+use crate::{ContainerState, Propagation, Rotation, SandboxConfig};
 
 pub const VERSION: u32 = 1;
 pub const SOCKET: &str = "supervisor.sock";
@@ -21,6 +21,15 @@ pub const STDOUT: u8 = 1;
 pub const STDERR: u8 = 2;
 /// Columns and rows, big-endian 16 bits each.
 pub const RESIZE: u8 = 4;
+
+/// The supervisor's argument.
+#[derive(Serialize, Deserialize)]
+pub struct Setup {
+    pub config: SandboxConfig,
+    /// The host's id for the pod's root, if it has users of its own.
+    pub first_id: Option<u32>,
+    pub holder_cgroup: String,
+}
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
@@ -48,6 +57,11 @@ pub struct Start {
     pub layers: Vec<PathBuf>,
     /// Made if the image lacks it.
     pub working_dir: PathBuf,
+    /// The mounts that are the pod's volumes, by their place in the container.
+    pub volumes: Vec<(PathBuf, Propagation)>,
+    /// Its folder in one hierarchy.
+    pub cgroup: PathBuf,
+    pub rotation: Rotation,
     pub oom_file: PathBuf,
     pub oom_score_adjust: i32,
     pub stop_signal: i32,
@@ -57,10 +71,12 @@ pub struct Start {
 }
 
 /// The answer to every request.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Report {
     pub version: u32,
     pub pid: u32,
+    /// The process that has the pod's PID and user namespaces, if it has either.
+    pub holder: Option<i32>,
     /// Rises with every change, so that reports from different connections can be put in order.
     pub sequence: u64,
     pub error: Option<String>,

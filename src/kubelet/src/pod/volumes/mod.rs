@@ -47,7 +47,12 @@ pub fn mounts(sources: &Sources, container: &Container) -> anyhow::Result<Vec<Mo
             .find(|volume| volume.name == mount.name)
             .with_context(|| format!("the pod has no volume {:?}", mount.name))?;
         let read_only = mount.read_only == Some(true) || content::projections(volume).is_some();
-        Ok(Mount { host: host_path(sources, volume), container: mount.mount_path.clone().into(), read_only })
+        Ok(Mount {
+            host: host_path(sources, volume),
+            container: mount.mount_path.clone().into(),
+            read_only,
+            ..Mount::default()
+        })
     };
     container.volume_mounts.or_empty().iter().map(resolve).collect()
 }

@@ -50,6 +50,7 @@ impl Worker {
             host_pid: spec.host_pid == Some(true),
             host_ipc: spec.host_ipc == Some(true),
             cgroup: cgroup.clone(),
+            ..SandboxConfig::default()
         };
         spawn_blocking(move || cgroups::apply(&cgroup, &limits)).await??;
         self.kubelet.runtime.run_sandbox(config).await

@@ -1,0 +1,68 @@
+//! Writes a cgroup's limits.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use anyhow::Context;
+use cgroups_rs::cpu::CpuController;
+use cgroups_rs::memory::MemController;
+use cgroups_rs::pid::PidController;
+use cgroups_rs::{Cgroup, MaxValue};
+use coracle_host::files::{self, At};
+
+use super::{create, folder};
+use crate::Limits;
+
+const CPU_PERIOD_MICROS: i64 = 100_000;
+
+/// Creates the cgroup if need be, and sets its limits. One that is absent stays as it is.
+pub fn apply(path: &str, limits: &Limits) -> anyhow::Result<()> {
+    set(&create(path)?, path, limits).with_context(|| format!("cannot set the limits of the cgroup {path}"))
+}
+
+fn set(cgroup: &Cgroup, path: &str, limits: &Limits) -> anyhow::Result<()> {
+    let cpu: &CpuController = cgroup.controller_of().context("it has no cpu controller")?;
+    let shares = (limits.cpu_request_millis.saturating_mul(1024) / 1000).clamp(2, 262_144) as u64;
+    cpu.set_shares(if cgroup.v2() { 1 + (shares - 2) * 9999 / 262_142 } else { shares })?;
+    if let Some(millis) = limits.cpu_limit_millis {
+        let quota = (millis.saturating_mul(CPU_PERIOD_MICROS) / 1000).max(1000);
+        cpu.set_cfs_quota_and_period(Some(quota), Some(CPU_PERIOD_MICROS as u64))?;
+    }
+    if let Some(bytes) = limits.memory_bytes {
+        let memory: &MemController = cgroup.controller_of().context("it has no memory controller")?;
+        // Swap must not stretch the limit, but a kernel may not count it. On v1 the sum may never be the lower.
+        memory.set_memswap_limit(if cgroup.v2() { 0 } else { -1 }).ok();
+        memory.set_limit(bytes)?;
+        (!cgroup.v2()).then(|| memory.set_memswap_limit(bytes));
+    }
+    if let Some(most) = limits.pids {
+        let pids: &PidController = cgroup.controller_of().context("it has no pids controller")?;
+        pids.set_pid_max(MaxValue::Value(most))?;
+    }
+    if let Some(granted) = &limits.huge_pages {
+        let suffix = if cgroup.v2() { "max" } else { "limit_in_bytes" };
+        for size in huge_page_pools().keys() {
+            let file = folder("hugetlb", path).join(format!("hugetlb.{}.{suffix}", page_size_name(*size)));
+            if file.exists() {
+                fs::write(&file, granted.get(size).unwrap_or(&0).to_string()).at(&file)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn page_size_name(bytes: i64) -> String {
+    let (shift, unit) =
+        [(30, "GB"), (20, "MB")].into_iter().find(|(shift, _)| bytes >> shift > 0).unwrap_or((10, "KB"));
+    format!("{}{unit}", bytes >> shift)
+}
+
+/// The bytes that the machine has set aside, by the size of a page.
+pub fn huge_page_pools() -> BTreeMap<i64, i64> {
+    let pool = |folder: &Path| {
+        let size = files::name_of(folder).strip_prefix("hugepages-")?.strip_suffix("kB")?.parse::<i64>().ok()? << 10;
+        Some((size, size * fs::read_to_string(folder.join("nr_hugepages")).ok()?.trim().parse::<i64>().ok()?))
+    };
+    files::list(Path::new("/sys/kernel/mm/hugepages")).iter().flatten().filter_map(|folder| pool(folder)).collect()
+}

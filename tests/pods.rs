@@ -1,35 +1,9 @@
 //! Containers, seen from inside.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
+use crate::support::pods::{create, script, start, status};
 use crate::support::{Cluster, eventually, images};
-
-/// Creates a pod with one busybox container. `container` and `spec` add fields.
-fn create(cluster: &Cluster, name: &str, mut container: Value, mut spec: Value) {
-    (container["name"], container["image"]) = ("main".into(), images::BUSYBOX.into());
-    spec["containers"] = json!([container]);
-    cluster.apply(
-        &json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}}, "spec": spec})
-            .to_string(),
-    );
-}
-
-fn start(cluster: &Cluster, name: &str, container: Value, spec: Value) {
-    create(cluster, name, container, spec);
-    cluster.kubectl(&format!("wait --for=condition=Ready pod/{name} --timeout=100s"));
-}
-
-fn script(text: &str) -> Value {
-    json!({"command": ["sh", "-c", text]})
-}
-
-/// Waits until the container's status has a value at `pointer`.
-#[track_caller]
-fn status(cluster: &Cluster, pod: &str, pointer: &str) -> Value {
-    eventually(pointer, || {
-        cluster.get(&format!("pod {pod}")).pointer(&format!("/status/containerStatuses/0{pointer}")).cloned()
-    })
-}
 
 #[test]
 fn exec_carries_input_output_terminals_and_exit_codes() {
@@ -144,12 +118,17 @@ fn a_pod_whose_supervisor_dies_starts_anew() {
 #[test]
 fn a_pod_that_cannot_run_says_why() {
     let cluster = Cluster::with_busybox();
-    create(&cluster, "labelled", json!({"securityContext": {"seLinuxOptions": {"level": "s0"}}}), json!({}));
+    create(
+        &cluster,
+        "remote",
+        json!({}),
+        json!({"volumes": [{"name": "v", "iscsi": {"targetPortal": "192.0.2.1", "iqn": "iqn.2001-04.com.example:a", "lun": 0}}]}),
+    );
     create(&cluster, "huge", json!({"resources": {"requests": {"cpu": "9999"}}}), json!({}));
     create(&cluster, "unset", json!({"envFrom": [{"configMapRef": {"name": "later"}}]}), json!({}));
     cluster.kubectl("run never --image=missing:1 --image-pull-policy=Never");
     let expected = [
-        ("labelled", "does not support spec.containers[0].securityContext.seLinuxOptions"),
+        ("remote", "does not support spec.volumes[0].iscsi"),
         ("huge", "0/1 nodes are available: 1 Insufficient cpu."),
         ("unset", "configmap \"later\" not found"),
         ("never", "not present with pull policy of Never; import it first"),

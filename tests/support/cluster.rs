@@ -32,7 +32,13 @@ impl Cluster {
 
     /// A whole cluster that has the image [`images::BUSYBOX`].
     pub fn with_busybox() -> Self {
-        let cluster = Self::up(&[]);
+        Self::with_kubelet(&[])
+    }
+
+    /// Like [`Self::with_busybox`], with these settings of the kubelet.
+    pub fn with_kubelet(settings: &[&str]) -> Self {
+        let flags = settings.iter().flat_map(|setting| ["--kubelet-arg", setting]);
+        let cluster = Self::up(&["--"].into_iter().chain(flags).collect::<Vec<_>>());
         cluster.import(&images::docker_archive(images::BUSYBOX, &[images::busybox_layer()])).ok();
         cluster
     }
@@ -101,6 +107,14 @@ impl Cluster {
     /// Runs a shell script in a pod.
     pub fn shell(&self, pod: &str, script: &str) -> Outcome {
         self.exec(&["kubectl", "exec", pod, "--", "sh", "-c", script], b"")
+    }
+
+    /// Runs a shell script on the node, in all the daemon's namespaces.
+    #[track_caller]
+    pub fn on_node(&self, script: &str) -> String {
+        let settings: Value =
+            serde_json::from_slice(&std::fs::read(self.folder().join("cluster.json")).unwrap()).unwrap();
+        self.exec(&["nsenter", "--all", "--target", &settings["holder"].to_string(), "sh", "-ec", script], b"").ok()
     }
 
     /// A raw request, as the admin unless it says otherwise.

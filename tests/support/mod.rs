@@ -1,6 +1,7 @@
 mod cluster;
 mod http;
 pub mod images;
+pub mod pods;
 
 use std::io::Write;
 use std::process::{Command, Stdio};

@@ -19,20 +19,20 @@ const MAX_REMEMBERED: usize = 1024;
 pub struct Event {
     about: Value,
     warning: bool,
-    pub reason: &'static str,
+    pub reason: String,
     pub message: String,
 }
 
 impl Event {
-    pub fn normal(resource: &Resource, about: &Meta, reason: &'static str, message: impl Into<String>) -> Self {
+    pub fn normal(resource: &Resource, about: &Meta, reason: impl Into<String>, message: impl Into<String>) -> Self {
         let about = json!({
             "apiVersion": resource.api_version, "kind": resource.kind,
             "namespace": *about.key.namespace, "name": *about.key.name, "uid": about.uid,
         });
-        Self { about, warning: false, reason, message: message.into() }
+        Self { about, warning: false, reason: reason.into(), message: message.into() }
     }
 
-    pub fn warning(resource: &Resource, about: &Meta, reason: &'static str, message: impl Into<String>) -> Self {
+    pub fn warning(resource: &Resource, about: &Meta, reason: impl Into<String>, message: impl Into<String>) -> Self {
         Self { warning: true, ..Self::normal(resource, about, reason, message) }
     }
 

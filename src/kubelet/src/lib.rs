@@ -1,23 +1,36 @@
 //! Runs the pods that are bound to a node, and reports on them and on the node.
 
+mod admission;
+mod eviction;
 pub mod images;
 mod logs;
+mod machine;
 mod node;
 mod node_api;
 mod pod;
 mod pods;
 mod qos;
+mod resolver;
 pub mod server;
+mod settings;
+mod static_pods;
 
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use coracle_api::View;
+use coracle_api::types::core::v1::{Node, Pod};
 use coracle_client::{Caches, Client, Recorder};
 use coracle_host::tasks::Tasks;
 use coracle_runtime::Runtime;
+pub use eviction::Threshold;
+pub use machine::Space;
 use parking_lot::Mutex;
+pub use pod::{VolumeUsage, is_namespaced_sysctl};
+pub use settings::Settings;
+use tokio::sync::watch;
 
 pub struct Config {
     pub node_name: String,
@@ -27,8 +40,11 @@ pub struct Config {
     pub cluster_domain: String,
     /// For pods that use the host's resolvers.
     pub resolv_conf: PathBuf,
-    /// Holds each pod's files and logs.
+    /// Holds each pod's files, and the seccomp profiles.
     pub root: PathBuf,
+    /// Gets the folders `pods` and `containers`.
+    pub log_root: PathBuf,
+    pub settings: Settings,
 }
 
 pub struct Kubelet {
@@ -38,8 +54,14 @@ pub struct Kubelet {
     runtime: Arc<dyn Runtime>,
     recorder: Recorder,
     tasks: Tasks,
+    /// As last seen.
+    node: Mutex<Option<View<Node>>>,
+    pressure: Mutex<eviction::Pressure>,
+    static_pods: watch::Sender<Vec<View<Pod>>>,
     /// By the pod's UID.
     workers: Mutex<HashMap<String, pods::Handle>>,
+    /// Changes when a pod has given up resources.
+    freed: watch::Sender<()>,
 }
 
 impl Kubelet {
@@ -59,12 +81,19 @@ impl Kubelet {
             runtime,
             recorder,
             tasks: tasks.clone(),
+            node: Mutex::default(),
+            pressure: Mutex::default(),
+            static_pods: watch::Sender::default(),
             workers: Mutex::default(),
+            freed: watch::Sender::default(),
         });
         node::register(&kubelet).await?;
-        let (for_node, for_pods, cache) = (kubelet.clone(), kubelet.clone(), pods::adopt(&kubelet).await);
+        static_pods::start(&kubelet);
+        let cache = pods::adopt(&kubelet).await;
+        let (for_node, for_pods, for_eviction) = (kubelet.clone(), kubelet.clone(), kubelet.clone());
         tasks.spawn("node-status", move || node::keep_alive(for_node.clone()));
         tasks.spawn("kubelet", move || pods::run(for_pods.clone(), cache.clone()));
+        tasks.spawn("eviction", move || eviction::run(for_eviction.clone()));
         Ok(kubelet)
     }
 }

@@ -3,41 +3,58 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use coracle_api::json::Json;
 use coracle_api::patch::PatchKind;
+use coracle_api::pod::Amounts;
 use coracle_api::types::coordination::v1::Lease;
 use coracle_api::types::core::v1::Node;
-use coracle_api::{Key, Object, Quantity, Status, Typed, time};
-use coracle_client::{Request, Verb};
+use coracle_api::{Key, Object, Status, Typed, View, time};
+use coracle_client::{Event, Request, Verb};
 use serde_json::{Value, json};
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
-use crate::{Config, Kubelet, qos};
+use crate::eviction::Condition;
+use crate::machine::{self, read};
+use crate::{Kubelet, qos};
 
 const LEASE_SECONDS: u64 = 40;
-const MAX_PODS: i64 = 110;
-/// Each condition of a healthy node: type, status, reason and message.
-const CONDITIONS: [[&str; 4]; 1] = [["Ready", "True", "KubeletReady", "kubelet is posting ready status"]];
+const API_PORT: u16 = 10250;
+/// Listing the images reads a file for each.
+const BEATS_BETWEEN_IMAGE_LISTS: u64 = 6;
 
-pub fn cpus() -> i64 {
-    nix::unistd::sysconf(nix::unistd::SysconfVar::_NPROCESSORS_ONLN).ok().flatten().unwrap_or(1)
+/// Ticks at the pace of the lease. All such timers tick together, so that an idle node wakes once.
+pub fn heartbeat() -> Interval {
+    static FIRST: std::sync::LazyLock<Instant> = std::sync::LazyLock::new(Instant::now);
+    let period = Duration::from_secs(LEASE_SECONDS / 4);
+    let mut beats = interval_at(*FIRST + period, period);
+    beats.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    beats
 }
 
-pub fn memory() -> i64 {
-    nix::sys::sysinfo::sysinfo().map_or(0, |machine| machine.ram_total() as i64)
-}
+impl Kubelet {
+    pub(crate) fn node(&self) -> anyhow::Result<View<Node>> {
+        self.node.lock().clone().context("the node is not registered")
+    }
 
-pub fn disk(config: &Config) -> i64 {
-    nix::sys::statvfs::statvfs(&config.root).map_or(0, |disk| (disk.blocks() * disk.fragment_size()) as i64)
-}
+    pub(crate) async fn fetch_node(&self) -> Result<Arc<Object>, Status> {
+        let key = Key::cluster(&self.config.node_name);
+        let found = self.client.call(Request::new(Node::resource(), &key, Verb::Get)).await;
+        found.inspect(|node| *self.node.lock() = View::of(node))
+    }
 
-fn read(path: &str) -> String {
-    std::fs::read_to_string(path).unwrap_or_default().trim().to_owned()
+    pub(crate) fn warn_of_node(&self, reason: &'static str, message: String) {
+        tracing::warn!("{message}");
+        if let Ok(node) = self.node() {
+            self.recorder.record(Event::warning(Node::resource(), node.meta(), reason, message));
+        }
+    }
 }
 
 pub async fn register(kubelet: &Kubelet) -> anyhow::Result<()> {
     coracle_host::files::create_folder(&kubelet.config.root, 0o700)?;
-    qos::create_tree(cpus())?;
-    let node = report(kubelet).await?;
+    qos::create_tree(&kubelet.config)?;
+    let node = report(kubelet, None).await?;
     let (stored, given) = (node.value()["spec"]["podCIDR"].take(), &kubelet.config.pod_range);
     anyhow::ensure!(
         stored == **given,
@@ -46,68 +63,101 @@ pub async fn register(kubelet: &Kubelet) -> anyhow::Result<()> {
     Ok(renew_lease(kubelet, &node).await?)
 }
 
-/// The status changes only when someone else has changed it, so an idle node writes nothing but renewals.
+/// The status is written only when it has changed, so an idle node writes nothing but renewals.
 pub async fn keep_alive(kubelet: Arc<Kubelet>) -> anyhow::Result<()> {
-    loop {
-        tokio::time::sleep(Duration::from_secs(LEASE_SECONDS / 4)).await;
-        renew_lease(&kubelet, &*report(&kubelet).await?).await?;
+    let mut beats = heartbeat();
+    for beat in 0.. {
+        beats.tick().await;
+        let lists_images = beat % BEATS_BETWEEN_IMAGE_LISTS == 0;
+        let images = if lists_images { Some(crate::images::node_status(&kubelet).await) } else { None };
+        renew_lease(&kubelet, &*report(&kubelet, images).await?).await?;
     }
+    Ok(())
 }
 
-async fn patch_or_create(
-    kubelet: &Kubelet,
-    patch: Request,
-    whole: impl FnOnce() -> Value,
-) -> Result<Arc<Object>, Status> {
-    let resource = patch.resource.clone();
-    match kubelet.client.call(patch).await {
-        Err(error) if error.is_not_found() => kubelet.client.call(Request::create(&resource, whole())).await,
-        other => other,
-    }
-}
-
-async fn report(kubelet: &Kubelet) -> Result<Arc<Object>, Status> {
-    let (config, key) = (&kubelet.config, Key::cluster(&kubelet.config.node_name));
-    let before = match kubelet.client.call(Request::new(Node::resource(), &key, Verb::Get)).await {
-        Err(error) if error.is_not_found() => Value::Null,
-        found => found?.value(),
+/// With no `images`, those that are listed stay.
+pub async fn report(kubelet: &Kubelet, images: Option<Value>) -> Result<Arc<Object>, Status> {
+    let request = match kubelet.fetch_node().await {
+        Err(error) if error.is_not_found() => Request::create(Node::resource(), new_node(kubelet)),
+        found => {
+            let (node, before) = found.map(|node| (node.clone(), node.value()))?;
+            let mut after = before.clone();
+            update_status(kubelet, &mut after["status"]);
+            images
+                .into_iter()
+                .for_each(|all| after["status"].put("images", json!((!all.items().is_empty()).then_some(&all))));
+            if after == before {
+                return Ok(node);
+            }
+            Request::update(Node::resource(), after).at("status")
+        }
     };
-    let status = status(kubelet, &before["status"]);
-    let patch =
-        Request::new(Node::resource(), &key, Verb::Patch(PatchKind::Strategic, json!({"status": status}))).at("status");
-    patch_or_create(kubelet, patch, || {
-        let labels = json!({"kubernetes.io/hostname": config.node_name, "kubernetes.io/os": "linux", "kubernetes.io/arch": coracle_api::architecture()});
-        let mut status = status.clone();
-        status["addresses"].as_array_mut().map(Vec::pop);
-        json!({"metadata": {"name": config.node_name, "labels": labels}, "spec": {"podCIDR": config.pod_range, "podCIDRs": [config.pod_range]}, "status": status})
-    })
-    .await
+    match kubelet.client.call(request).await {
+        Err(error) if error.is_conflict() => Box::pin(report(kubelet, None)).await,
+        written => written.inspect(|node| *kubelet.node.lock() = View::of(node)),
+    }
 }
 
-/// As a strategic merge patch, which leaves others' conditions and resources alone.
-fn status(kubelet: &Kubelet, before: &Value) -> Value {
+fn new_node(kubelet: &Kubelet) -> Value {
+    let (config, mut status) = (&kubelet.config, json!({}));
+    let mut labels = config.settings.node_labels.clone();
+    labels.insert("kubernetes.io/hostname".into(), config.node_name.clone());
+    for prefix in ["kubernetes.io", "beta.kubernetes.io"] {
+        labels.insert(format!("{prefix}/os"), "linux".into());
+        labels.insert(format!("{prefix}/arch"), coracle_api::architecture().into());
+    }
+    update_status(kubelet, &mut status);
+    let spec =
+        json!({"podCIDR": config.pod_range, "podCIDRs": [config.pod_range], "taints": config.settings.node_taints});
+    json!({"metadata": {"name": config.node_name, "labels": labels}, "spec": spec, "status": status})
+}
+
+/// Others' conditions stay, and so do the extended resources that they have given the node.
+fn update_status(kubelet: &Kubelet, status: &mut Value) {
     let config = &kubelet.config;
-    let bytes = |count: i64| Quantity::from_bytes(count).to_string();
-    let capacity = json!({"cpu": cpus().to_string(), "memory": bytes(memory()), "ephemeral-storage": bytes(disk(config)), "pods": MAX_PODS.to_string()});
-    let now = time::format(time::now());
-    let condition = |[kind, status, reason, message]: [&str; 4]| {
-        let standing = before["conditions"].items().iter().find(|old| old["type"] == kind && old["status"] == status);
-        let changed = || json!({"type": kind, "status": status, "reason": reason, "message": message, "lastHeartbeatTime": now, "lastTransitionTime": now});
-        standing.cloned().unwrap_or_else(changed)
+    let extended: Vec<_> = status["capacity"].entries().filter(|(name, _)| name.contains('/')).collect();
+    let with_extended = |own: Amounts| -> Value {
+        let own = own.into_iter().map(|(name, amount)| (name, json!(amount.to_string())));
+        own.chain(extended.iter().map(|(name, amount)| ((*name).clone(), (*amount).clone()))).collect()
     };
+    (status["capacity"], status["allocatable"]) =
+        (with_extended(machine::capacity(config)), with_extended(machine::allocatable(config)));
+
+    let pressure = kubelet.pressure.lock().clone();
+    for condition in Condition::ALL {
+        let (holds, [reason, message]) = (pressure.holds(condition), condition.explain(pressure.holds(condition)));
+        set_condition(status, [condition.name(), if holds { "True" } else { "False" }, reason, message]);
+    }
+    set_condition(status, ["Ready", "True", "KubeletReady", "kubelet is posting ready status"]);
+
+    status["addresses"] = json!([{"type": "InternalIP", "address": config.node_address}, {"type": "Hostname", "address": config.node_name}]);
+    status["daemonEndpoints"] = json!({"kubeletEndpoint": {"Port": API_PORT}});
+    status["features"] = json!({"supplementalGroupsPolicy": true});
+    let features = json!({
+        "recursiveReadOnlyMounts": machine::has_recursive_read_only(), "userNamespaces": machine::has_user_namespaces(),
+    });
+    status["runtimeHandlers"] = json!([{"name": "", "features": features}]);
     let os_release = read("/etc/os-release");
-    json!({
-        "capacity": capacity, "allocatable": capacity,
-        "conditions": CONDITIONS.map(condition),
-        "addresses": [{"type": "InternalIP", "address": config.node_address}, {"type": "Hostname", "address": config.node_name}, {"$patch": "replace"}],
-        "nodeInfo": {
-            "machineID": read("/etc/machine-id"), "bootID": read("/proc/sys/kernel/random/boot_id"),
-            "kernelVersion": read("/proc/sys/kernel/osrelease"),
-            "osImage": os_release.lines().find_map(|line| line.strip_prefix("PRETTY_NAME=")).unwrap_or("Linux").trim_matches('"'),
-            "operatingSystem": "linux", "architecture": coracle_api::architecture(),
-            "containerRuntimeVersion": kubelet.runtime.version(), "kubeletVersion": coracle_api::full_version(),
-        },
-    })
+    status["nodeInfo"] = json!({
+        "machineID": read("/etc/machine-id"), "systemUUID": read("/sys/class/dmi/id/product_uuid"),
+        "bootID": read("/proc/sys/kernel/random/boot_id"), "kernelVersion": read("/proc/sys/kernel/osrelease"),
+        "osImage": os_release.lines().find_map(|line| line.strip_prefix("PRETTY_NAME=")).unwrap_or("Linux").trim_matches('"'),
+        "operatingSystem": "linux", "architecture": coracle_api::architecture(), "kubeProxyVersion": "",
+        "containerRuntimeVersion": kubelet.runtime.version(), "kubeletVersion": coracle_api::full_version(),
+    });
+}
+
+fn set_condition(status: &mut Value, [kind, state, reason, message]: [&str; 4]) {
+    let now = time::format(time::now());
+    let changed = json!({
+        "type": kind, "status": state, "reason": reason, "message": message,
+        "lastHeartbeatTime": now, "lastTransitionTime": now,
+    });
+    match status.items_mut("conditions").iter_mut().find(|old| old["type"] == kind) {
+        Some(old) if old["status"] == state => {}
+        Some(old) => *old = changed,
+        None => status.push("conditions", changed),
+    }
 }
 
 async fn renew_lease(kubelet: &Kubelet, node: &Object) -> Result<(), Status> {
@@ -117,11 +167,10 @@ async fn renew_lease(kubelet: &Kubelet, node: &Object) -> Result<(), Status> {
         "metadata": {"name": *key.name, "namespace": *key.namespace, "ownerReferences": [owner]},
         "spec": {"holderIdentity": *key.name, "leaseDurationSeconds": LEASE_SECONDS, "renewTime": time::format_micro(time::now())},
     });
-    patch_or_create(
-        kubelet,
-        Request::new(Lease::resource(), &key, Verb::Patch(PatchKind::Merge, lease.clone())),
-        || lease,
-    )
-    .await
+    match kubelet.client.call(Request::new(Lease::resource(), &key, Verb::Patch(PatchKind::Merge, lease.clone()))).await
+    {
+        Err(error) if error.is_not_found() => kubelet.client.call(Request::create(Lease::resource(), lease)).await,
+        other => other,
+    }
     .map(drop)
 }

@@ -64,7 +64,8 @@ pub fn main() -> anyhow::Result<i32> {
     lock.lock()?;
     nix::unistd::setsid()?;
     let program = std::env::current_exe()?;
-    isolate::process(&settings.cgroups, cluster.name()).context("cannot isolate the cluster")?;
+    isolate::process(&settings.cgroups, cluster.name(), &cluster.0.join("var-log"))
+        .context("cannot isolate the cluster")?;
     if !settings.offline {
         host_side::serve(&cluster)?;
     }

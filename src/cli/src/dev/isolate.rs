@@ -20,10 +20,14 @@ fn mount_new(kind: &str, at: impl AsRef<Path>, options: &str) -> std::io::Result
 }
 
 /// All but the network. The process must still have one thread.
-pub fn process(own_cgroups: &[PathBuf], hostname: &str) -> anyhow::Result<()> {
+pub fn process(own_cgroups: &[PathBuf], hostname: &str, logs: &Path) -> anyhow::Result<()> {
     own_cgroups.iter().try_for_each(|folder| cgroups::join(folder, 0))?;
     unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWUTS | CloneFlags::CLONE_NEWIPC)?;
     mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_SLAVE, NONE)?;
+    // Now in peer groups of their own, mounts can pass between the node and its pods but never to the host.
+    mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_SHARED, NONE)?;
+    files::create_folder(logs, 0o755)?;
+    mount(Some(logs), "/var/log", NONE, MsFlags::MS_BIND, NONE).at("/var/log")?;
     nix::unistd::sethostname(hostname)?;
     mount_new("proc", "/proc", "")?;
     if own_cgroups.is_empty() {

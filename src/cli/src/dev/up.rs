@@ -42,6 +42,8 @@ impl Options {
             format!("--write-kubeconfig={}", path(cluster.kubeconfig())?),
             format!("--node-name={}", cluster.name()),
             "--listen-on-stdin".into(),
+            // Loading a profile would change the host.
+            "--kubelet-arg=apparmor-default=false".into(),
             if self.offline {
                 "--resolv-conf=/dev/null".into()
             } else {

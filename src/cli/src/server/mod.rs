@@ -4,6 +4,7 @@ mod apiserver_args;
 mod arguments;
 mod control;
 mod kubelet_api;
+mod kubelet_args;
 mod node;
 mod options;
 mod preflight;

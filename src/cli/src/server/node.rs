@@ -58,7 +58,9 @@ pub async fn start(
         cluster_dns: options.dns_address().into(),
         cluster_domain: options.cluster_domain.clone(),
         resolv_conf: options.resolv_conf.clone(),
-        root: folder.join("kubelet"),
+        root: std::path::absolute(folder.join("kubelet"))?,
+        log_root: "/var/log".into(),
+        settings: options.node.settings(&folder)?,
     };
     let client = api.client(User::new(format!("system:node:{}", identity.name), &["system:nodes"]), "kubelet");
     let kubelet = Kubelet::start(config, client, caches, Arc::new(runtime), tasks).await?;

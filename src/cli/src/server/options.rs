@@ -66,6 +66,8 @@ pub struct Options {
     #[arg(long, value_name = "NAME=VALUE", allow_hyphen_values = true)]
     pub kube_apiserver_arg: Vec<String>,
     #[command(flatten)]
+    pub node: super::kubelet_args::NodeOptions,
+    #[command(flatten)]
     pub control: super::control::ControlOptions,
     #[command(flatten)]
     pub pulls: super::pulls::PullOptions,
@@ -118,6 +120,7 @@ impl Options {
             services.contains(&dns) && dns > self.service_address(1),
             "--cluster-dns {dns} must lie in --service-cidr {services}, after its first address"
         );
+        self.node.settings(&self.data_dir)?;
         self.apiserver_args().map(drop)
     }
 

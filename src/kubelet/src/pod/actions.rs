@@ -7,12 +7,15 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail, ensure};
 use coracle_api::IntOrString;
 use coracle_api::access::OrEmpty;
-use coracle_api::types::core::v1::{Container, HTTPGetAction, LifecycleHandler};
+use coracle_api::types::core::v1::{Container, HTTPGetAction, LifecycleHandler, Probe};
 use coracle_host::session::{Input, Output, Session, Streams};
 use coracle_runtime::Runtime;
 
+use crate::resolver;
+
 /// How much of a command's output an event shows.
 const MAX_OUTPUT: usize = 1024;
+pub const USER_AGENT: &str = "kube-probe/1.34";
 
 /// A running container.
 #[derive(Clone)]
@@ -39,7 +42,11 @@ impl Target {
             LifecycleHandler { exec: Some(exec), .. } => self.run(exec.command.or_empty().to_vec()).await,
             LifecycleHandler { http_get: Some(request), .. } => self.fetch(request).await,
             LifecycleHandler { tcp_socket: Some(socket), .. } => {
-                let address = self.endpoint(&socket.host, &socket.port)?;
+                let host = match &socket.host {
+                    Some(host) => resolver::resolve(host).await?,
+                    None => self.address,
+                };
+                let address = SocketAddr::new(host, self.port(&socket.port)?);
                 tokio::net::TcpStream::connect(address).await.map(drop).with_context(|| format!("dial tcp {address}"))
             }
             LifecycleHandler { sleep: Some(sleep), .. } => {
@@ -68,12 +75,17 @@ impl Target {
         }
     }
 
-    fn endpoint(&self, host: &Option<String>, port: &IntOrString) -> anyhow::Result<SocketAddr> {
-        let address = match host.or_empty() {
-            "" => self.address,
-            "localhost" => std::net::Ipv4Addr::LOCALHOST.into(),
-            host => host.parse().map_err(|_| anyhow!("the host {host:?} must be an IP address"))?,
-        };
+    pub async fn probe(&self, probe: &Probe) -> anyhow::Result<()> {
+        let Probe { exec, http_get, tcp_socket, grpc, .. } = probe.clone();
+        match grpc {
+            Some(call) => {
+                super::grpc::check(SocketAddr::new(self.address, call.port.try_into()?), call.service.or_empty()).await
+            }
+            None => self.perform(&LifecycleHandler { exec, http_get, tcp_socket, sleep: None }).await,
+        }
+    }
+
+    fn port(&self, port: &IntOrString) -> anyhow::Result<u16> {
         let number = match port {
             IntOrString::Int(number) => *number,
             IntOrString::String(name) => {
@@ -81,17 +93,19 @@ impl Target {
                 named.with_context(|| format!("the container has no port named {name:?}"))?.container_port
             }
         };
-        Ok(SocketAddr::new(address, number.try_into()?))
+        Ok(number.try_into()?)
     }
 
     async fn fetch(&self, action: &HTTPGetAction) -> anyhow::Result<()> {
         static CLIENT: LazyLock<reqwest::Result<reqwest::Client>> = LazyLock::new(client);
         let (scheme, path) = (action.scheme.or_empty().to_lowercase(), action.path.or_empty());
-        let url = format!(
-            "{scheme}://{}/{}",
-            self.endpoint(&action.host, &action.port)?,
-            path.strip_prefix('/').unwrap_or(path)
-        );
+        let own = SocketAddr::new(self.address, self.port(&action.port)?);
+        let mut url = reqwest::Url::parse(&format!("{scheme}://{own}/{}", path.strip_prefix('/').unwrap_or(path)))?;
+        if let Some(host) = &action.host {
+            let set = host.parse().map_or(Err(()), |address| url.set_ip_host(address));
+            set.or_else(|()| url.set_host(Some(host)))
+                .with_context(|| format!("the host {host:?} is not a name or an address"))?;
+        }
         let mut request = CLIENT.as_ref().map_err(|error| anyhow!("{error}"))?.get(url);
         for header in action.http_headers.or_empty() {
             request = request.header(&header.name, &header.value);
@@ -109,6 +123,10 @@ fn client() -> reqwest::Result<reqwest::Client> {
         [first, ..] if first.host() == attempt.url().host() => attempt.follow(),
         _ => attempt.stop(),
     });
-    let builder = reqwest::Client::builder().user_agent("kube-probe/1.34").redirect(redirects).no_proxy();
+    let builder = reqwest::Client::builder()
+        .user_agent(USER_AGENT)
+        .dns_resolver(resolver::ForHttp)
+        .redirect(redirects)
+        .no_proxy();
     builder.danger_accept_invalid_certs(true).pool_max_idle_per_host(0).build()
 }

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use coracle_api::access::OrEmpty;
 use coracle_api::types::core::v1::{ConfigMap, Container, EnvVarSource, Pod, ResourceFieldSelector, Secret, Service};
 use coracle_api::{Key, Quantity, Typed, View, pod};
 use coracle_client::{Request, Verb};
 
-use crate::{Kubelet, node};
+use super::containers;
+use crate::{Kubelet, machine, qos};
 
 /// Bounds what references to references can expand to. Linux allows one variable no more.
 const MAX_EXPANDED: usize = 128 << 10;
@@ -18,6 +19,8 @@ const MAX_EXPANDED: usize = 128 << 10;
 pub struct Sources<'a> {
     pub kubelet: &'a Kubelet,
     pub pod: &'a View<Pod>,
+    /// The version of it whose resources count.
+    pub granted: &'a Pod,
     pub address: IpAddr,
 }
 
@@ -92,7 +95,7 @@ impl Sources<'_> {
         self.pod.meta().key.sibling(name)
     }
 
-    async fn get<K: Typed>(&self, name: &str, optional: Option<bool>) -> anyhow::Result<Option<View<K>>> {
+    pub async fn get<K: Typed>(&self, name: &str, optional: Option<bool>) -> anyhow::Result<Option<View<K>>> {
         match self.kubelet.client.call(Request::new(K::resource(), &self.key(name), Verb::Get)).await {
             Err(error) if error.is_not_found() && optional == Some(true) => Ok(None),
             Err(error) if error.is_not_found() => bail!("{} {name:?} not found", K::resource().kind.to_lowercase()),
@@ -162,21 +165,19 @@ impl Sources<'_> {
 
     /// With no limit set, a container may use all that the node has.
     pub fn resource(&self, selector: &ResourceFieldSelector, own_container: &str) -> anyhow::Result<String> {
-        let (spec, name) = (self.pod.spec.or_empty(), selector.container_name.as_deref().unwrap_or(own_container));
-        let container =
-            spec.containers.iter().chain(spec.init_containers.or_empty()).find(|container| container.name == name);
-        let resources = container.with_context(|| format!("the pod has no container {name:?}"))?.resources.or_empty();
+        let name = selector.container_name.as_deref().unwrap_or(own_container);
+        let is_known = name == own_container || containers::planned(self.pod).any(|container| container.name == name);
+        anyhow::ensure!(is_known, "the pod has no container {name:?}");
+        let resources = containers::resources(self.granted, name);
         let amount = match selector.resource.split_once('.') {
             Some(("requests", resource)) => pod::amounts(&resources.requests).remove(resource).unwrap_or_default(),
             Some(("limits", resource)) => {
-                pod::amounts(&resources.limits).remove(resource).filter(|limit| !limit.is_zero()).unwrap_or_else(|| {
-                    Quantity::from_units(match resource {
-                        "cpu" => node::cpus(),
-                        "memory" => node::memory(),
-                        "ephemeral-storage" => node::disk(&self.kubelet.config),
-                        _ => 0,
-                    })
-                })
+                let of_node = || {
+                    machine::allocatable(&self.kubelet.config)
+                        .remove(resource)
+                        .filter(|_| !resource.starts_with("hugepages-"))
+                };
+                qos::limit_amounts(self.granted, resources).remove(resource).or_else(of_node).unwrap_or_default()
             }
             _ => bail!("unsupported container resource: {}", selector.resource),
         };

@@ -1,30 +1,19 @@
-//! The files that the kubelet makes for a pod.
+//! Where a pod's files lie on the node.
 
-use std::fs;
-use std::net::IpAddr;
-use std::path::PathBuf;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use coracle_api::access::OrEmpty;
-use coracle_api::types::core::v1::Pod;
+use coracle_api::Meta;
 use coracle_host::files::{self, At};
-use coracle_runtime::{ContainerLabels, Mount};
+use coracle_runtime::{ContainerLabels, ContainerState, Mount};
 
 use crate::Config;
 
-/// Upstream's limit.
 const MAX_TERMINATION_MESSAGE: u64 = 4096;
+const MAX_FILE_NAME: usize = 255;
 
 pub struct Files(pub PathBuf);
-
-pub fn hostname(pod: &Pod, config: &Config) -> String {
-    let spec = pod.spec.or_empty();
-    let name = if spec.host_network == Some(true) {
-        &config.node_name
-    } else {
-        spec.hostname.as_deref().unwrap_or(pod.metadata.name.or_empty())
-    };
-    name[..name.floor_char_boundary(63)].trim_end_matches(['-', '.']).to_owned()
-}
 
 impl Files {
     pub fn root(config: &Config) -> PathBuf {
@@ -35,8 +24,17 @@ impl Files {
         Self(Self::root(config).join(uid))
     }
 
-    pub fn log(&self, labels: &ContainerLabels) -> PathBuf {
-        self.0.join("logs").join(&labels.name).join(format!("{}.log", labels.attempt))
+    pub fn volume(&self, name: &str) -> PathBuf {
+        self.0.join("volumes").join(name)
+    }
+
+    /// Where the part of a volume that a container's mount of this index names is bound.
+    pub fn sub_path(&self, container: &str, index: usize) -> PathBuf {
+        self.0.join("subpaths").join(container).join(index.to_string())
+    }
+
+    pub fn remove_volumes(&self) -> io::Result<()> {
+        ["subpaths", "volumes"].iter().try_for_each(|folder| files::remove_tree(&self.0.join(folder)))
     }
 
     /// Each attempt reuses the file of the last but one, which is as far back as statuses go.
@@ -44,7 +42,7 @@ impl Files {
         self.0.join("termination").join(format!("{}-{}", labels.name, labels.attempt % 2))
     }
 
-    pub fn termination_mount(&self, labels: &ContainerLabels, at: &str) -> std::io::Result<Mount> {
+    pub fn termination_mount(&self, labels: &ContainerLabels, at: &str) -> io::Result<Mount> {
         let host = self.termination_file(labels);
         files::create_folder(&self.0.join("termination"), 0o700)?;
         files::replace(&host, "", 0o666)?;
@@ -52,45 +50,20 @@ impl Files {
     }
 
     /// With `or_log`, the end of the log stands in for an empty message.
-    pub fn termination_message(&self, labels: &ContainerLabels, or_log: bool) -> String {
-        let message = end_of(self.termination_file(labels), MAX_TERMINATION_MESSAGE);
+    pub fn termination_message(&self, state: &ContainerState, or_log: bool) -> String {
+        let message = end_of(&self.termination_file(&state.labels), MAX_TERMINATION_MESSAGE);
         if !message.is_empty() || !or_log {
             return message;
         }
-        let log = end_of(self.log(labels), MAX_TERMINATION_MESSAGE);
+        let log = end_of(&state.log, MAX_TERMINATION_MESSAGE);
         let records = log
             .lines()
             .filter_map(|record| record.split_once(" stdout ").or(record.split_once(" stderr "))?.1.split_once(' '));
         records.map(|(mark, text)| format!("{text}{}", if mark == "F" { "\n" } else { "" })).collect()
     }
-
-    /// Writes `hosts`, `hostname` and `resolv.conf`, unless they are as they should be.
-    pub fn etc_mounts(
-        &self,
-        pod: &Pod,
-        address: Option<IpAddr>,
-        config: &Config,
-        read_only: bool,
-    ) -> std::io::Result<Vec<Mount>> {
-        files::create_folder(&self.0, 0o700)?;
-        let contents = [
-            ("hosts", hosts(pod, address, config)),
-            ("hostname", hostname(pod, config) + "\n"),
-            ("resolv.conf", resolv_conf(pod, config)),
-        ];
-        let write = |(name, content): (&str, String)| {
-            let host = self.0.join(name);
-            if fs::read_to_string(&host).ok().as_ref() != Some(&content) {
-                files::replace(&host, content, 0o644).at(&self.0)?;
-            }
-            Ok(Mount { host, container: format!("/etc/{name}").into(), read_only, ..Mount::default() })
-        };
-        contents.into_iter().map(write).collect()
-    }
 }
 
-fn end_of(path: PathBuf, limit: u64) -> String {
-    use std::io::{Read, Seek, SeekFrom};
+fn end_of(path: &Path, limit: u64) -> String {
     let mut bytes = Vec::new();
     if let Ok(mut file) = fs::File::open(path) {
         file.seek(SeekFrom::End(-(limit as i64))).ok();
@@ -99,64 +72,38 @@ fn end_of(path: PathBuf, limit: u64) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
-fn hosts(pod: &Pod, address: Option<IpAddr>, config: &Config) -> String {
-    let (spec, name) = (pod.spec.or_empty(), hostname(pod, config));
-    let mut text = match address {
-        None => format!(
-            "# Kubernetes-managed hosts file (host network).\n{}",
-            fs::read_to_string("/etc/hosts").unwrap_or_default()
-        ),
-        Some(address) => {
-            let full_name = spec.subdomain.as_ref().map(|subdomain| {
-                format!("{name}.{subdomain}.{}.svc.{}\t", pod.metadata.namespace.or_empty(), config.cluster_domain)
-            });
-            format!(
-                "# Kubernetes-managed hosts file.\n127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n{address}\t{}{name}\n",
-                full_name.unwrap_or_default()
-            )
-        }
-    };
-    for alias in spec.host_aliases.or_empty() {
-        text += &format!("{}\t{}\n", alias.ip, alias.hostnames.or_empty().join("\t"));
-    }
-    text
+/// Cuts `start` so that both fit in a file's name.
+fn fitted(start: &str, end: &str) -> String {
+    format!("{}{end}", &start[..start.floor_char_boundary(MAX_FILE_NAME.saturating_sub(end.len()))])
 }
 
-fn resolv_conf(pod: &Pod, config: &Config) -> String {
-    let (spec, host) = (pod.spec.or_empty(), fs::read_to_string(&config.resolv_conf).unwrap_or_default());
-    let of_host = |keyword: &str| -> Vec<String> {
-        let lines = host.lines().filter_map(|line| line.strip_prefix(keyword));
-        lines.flat_map(str::split_whitespace).filter(|word| *word != ".").map(str::to_owned).collect()
-    };
-    let (mut servers, mut searches, mut options) = match spec.dns_policy.or_empty() {
-        "None" => Default::default(),
-        policy if policy == "Default" || (policy == "ClusterFirst" && spec.host_network == Some(true)) => {
-            (of_host("nameserver"), of_host("search"), of_host("options"))
+/// Log shippers read a pod's names from this path, and from that of its link.
+pub fn log(config: &Config, pod: &Meta, labels: &ContainerLabels) -> PathBuf {
+    let folder = fitted(&format!("{}_{}", pod.key.namespace, pod.key.name), &format!("_{}", pod.uid));
+    config.log_root.join("pods").join(folder).join(&labels.name).join(format!("{}.log", labels.attempt))
+}
+
+pub fn log_link(config: &Config, pod: &Meta, state: &ContainerState) -> PathBuf {
+    let start = format!("{}_{}_{}", pod.key.name, pod.key.namespace, state.labels.name);
+    config.log_root.join("containers").join(fitted(&start, &format!("-{}.log", state.id)))
+}
+
+pub fn link_log(config: &Config, pod: &Meta, state: &ContainerState) -> io::Result<()> {
+    let link = log_link(config, pod, state);
+    files::create_folder(&config.log_root.join("containers"), 0o755)?;
+    std::os::unix::fs::symlink(&state.log, &link).at(&link)
+}
+
+/// By the UID alone, since the names of a pod that is gone are unknown.
+pub fn remove_logs(log_root: &Path, uid: &str) -> io::Result<()> {
+    let suffix = format!("_{uid}");
+    for folder in files::list(&log_root.join("pods"))?.iter().filter(|it| files::name_of(it).ends_with(&suffix)) {
+        for link in files::list(&log_root.join("containers"))? {
+            if link.read_link().is_ok_and(|log| log.starts_with(folder)) {
+                files::optional(fs::remove_file(&link)).at(&link)?;
+            }
         }
-        _ => {
-            let domain = &config.cluster_domain;
-            let own = vec![
-                format!("{}.svc.{domain}", pod.metadata.namespace.or_empty()),
-                format!("svc.{domain}"),
-                domain.clone(),
-            ];
-            (vec![config.cluster_dns.to_string()], [own, of_host("search")].concat(), vec!["ndots:5".to_owned()])
-        }
-    };
-    if let Some(extra) = &spec.dns_config {
-        servers.extend_from_slice(extra.nameservers.or_empty());
-        searches.extend_from_slice(extra.searches.or_empty());
-        for option in extra.options.or_empty() {
-            options.retain(|own: &String| own.split(':').next() != option.name.as_deref());
-            // Options are free text, which must not start a line of its own.
-            let text = [&option.name, &option.value].into_iter().flatten().cloned().collect::<Vec<_>>().join(":");
-            options.push(text.split_whitespace().collect());
-        }
+        files::optional(fs::remove_dir_all(folder)).at(folder)?;
     }
-    let line = |keyword: &str, words: &[String]| {
-        if words.is_empty() { String::new() } else { format!("{keyword} {}\n", words.join(" ")) }
-    };
-    line("search", &searches)
-        + &servers.chunks(1).map(|server| line("nameserver", server)).collect::<String>()
-        + &line("options", &options)
+    Ok(())
 }

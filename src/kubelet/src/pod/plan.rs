@@ -39,6 +39,7 @@ impl Situation<'_> {
         let stop = |(container, state): (&Container, &ContainerState)| {
             let (name, mut seconds) =
                 (&container.name, metadata.deletion_grace_period_seconds.or(pod.termination_grace_period_seconds));
+            let is_ephemeral = self.ephemeral.iter().any(|own| own.name == *name);
             let message = if last_sidecar == Some(name) {
                 seconds = metadata
                     .deletion_timestamp
@@ -46,19 +47,22 @@ impl Situation<'_> {
                     .map(|deadline| deadline.0.duration_since(self.now).as_secs())
                     .or(seconds);
                 format!("Stopping container {name}")
+            } else if is_ephemeral {
+                (self.is_ending() || !self.has_work()).then(|| format!("Stopping container {name}"))?
             } else if self.is_ending() {
                 (!is_sidecar(container)).then(|| format!("Stopping container {name}"))?
             } else if let Some(failure) = self.health(container, state).failure {
                 seconds = failure.grace_seconds.or(seconds);
-                format!("Container {name} failed {}, will be restarted", failure.check)
+                format!("Container {name} {}, will be restarted", failure.why)
             } else {
                 (container.image.or_empty() != state.labels.image)
                     .then(|| format!("Container {name} definition changed, will be restarted"))?
             };
+            let seconds = self.is_forced.then_some(0).or(self.ending.and_then(|it| it.grace_seconds)).or(seconds);
             let grace = Duration::from_secs(seconds.unwrap_or(30).clamp(0, u32::MAX.into()) as u64).max(MIN_GRACE);
             Some(Step::Stop { id: state.id.clone(), name: name.clone(), grace, message })
         };
-        self.running().filter_map(stop).collect()
+        self.running().chain(self.running_ephemeral()).filter_map(stop).collect()
     }
 
     pub(super) fn plan(&self) -> Plan {

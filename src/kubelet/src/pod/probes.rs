@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use coracle_api::time::{self, Timestamp};
-use coracle_api::types::core::v1::{Container, LifecycleHandler, Probe};
+use coracle_api::types::core::v1::{Container, Probe};
 use tokio::sync::watch;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
@@ -21,8 +21,8 @@ pub struct Health {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Failure {
-    /// Such as `liveness probe`.
-    pub check: &'static str,
+    /// Such as `failed liveness probe`.
+    pub why: &'static str,
     /// Instead of the pod's.
     pub grace_seconds: Option<i64>,
 }
@@ -50,7 +50,7 @@ impl Prober {
         let container = &self.target.container;
         if let Some(probe) = container.startup_probe.as_ref().filter(|_| !known.started) {
             if !self.next_verdict("Startup", probe, None).await {
-                return self.condemn("startup probe", probe);
+                return self.condemn("failed startup probe", probe);
             }
             self.update(|health| health.started = true);
         }
@@ -65,7 +65,7 @@ impl Prober {
         let liveness = async {
             if let Some(probe) = &container.liveness_probe {
                 self.next_verdict("Liveness", probe, Some(true)).await;
-                self.condemn("liveness probe", probe);
+                self.condemn("failed liveness probe", probe);
             }
         };
         tokio::join!(readiness, liveness);
@@ -75,9 +75,9 @@ impl Prober {
         self.findings.send_modify(|all| all.get_mut(&self.target.id).map_or((), edit));
     }
 
-    fn condemn(&self, check: &'static str, probe: &Probe) {
+    fn condemn(&self, why: &'static str, probe: &Probe) {
         self.update(|health| {
-            health.failure = Some(Failure { check, grace_seconds: probe.termination_grace_period_seconds })
+            health.failure = Some(Failure { why, grace_seconds: probe.termination_grace_period_seconds })
         });
     }
 
@@ -85,14 +85,12 @@ impl Prober {
     async fn next_verdict(&self, kind: &str, probe: &Probe, standing: Option<bool>) -> bool {
         sleep(time::until(time::after(self.started_at, probe.initial_delay_seconds.unwrap_or(0).into()), time::now()))
             .await;
-        let Probe { exec, http_get, tcp_socket, .. } = probe.clone();
-        let (action, limit) =
-            (LifecycleHandler { exec, http_get, tcp_socket, sleep: None }, seconds(probe.timeout_seconds));
+        let limit = seconds(probe.timeout_seconds);
         let (mut ticks, mut streak) = (interval(period(probe)), (true, 0));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             ticks.tick().await;
-            let result = timeout(limit, self.target.perform(&action))
+            let result = timeout(limit, self.target.probe(probe))
                 .await
                 .unwrap_or_else(|_| Err(anyhow::anyhow!("timed out after {limit:?}")));
             let passed = result.inspect_err(|error| (self.warn)(format!("{kind} probe failed: {error:#}"))).is_ok();

@@ -8,8 +8,8 @@ use coracle_api::time::{self, Timestamp};
 use coracle_api::types::core::v1::{Container, Pod};
 use coracle_runtime::{ContainerState, SandboxState};
 
-use super::Setback;
 use super::probes::{Findings, Health};
+use super::{Ending, Setback};
 
 /// A container that ran this long has its back-off forgotten.
 const STABLE_AFTER_SECONDS: i64 = 600;
@@ -17,11 +17,15 @@ const STABLE_AFTER_SECONDS: i64 = 600;
 /// Everything that a decision about a pod rests on.
 pub struct Situation<'a> {
     pub pod: &'a Pod,
+    pub ephemeral: &'a [Container],
     pub sandbox: &'a SandboxState,
     pub setbacks: &'a HashMap<String, Setback>,
     pub findings: Findings,
     /// The pod is being deleted, or has been.
     pub terminating: bool,
+    /// Its object is gone, so it gets no grace period.
+    pub is_forced: bool,
+    pub ending: Option<&'a Ending>,
     pub now: Timestamp,
 }
 
@@ -49,10 +53,17 @@ impl Situation<'_> {
         self.attempts(container).next().filter(|last| last.sandbox_generation == self.sandbox.generation)
     }
 
+    fn if_running<'a>(&'a self, container: &'a Container) -> Option<(&'a Container, &'a ContainerState)> {
+        Some((container, self.attempts(container).next().filter(|last| last.exit.is_none())?))
+    }
+
+    /// Without the ephemeral containers, which keep no pod alive.
     pub fn running(&self) -> impl DoubleEndedIterator<Item = (&Container, &ContainerState)> {
-        self.all().filter_map(|container| {
-            Some((container, self.attempts(container).next().filter(|last| last.exit.is_none())?))
-        })
+        self.all().filter_map(|container| self.if_running(container))
+    }
+
+    pub fn running_ephemeral(&self) -> impl Iterator<Item = (&Container, &ContainerState)> {
+        self.ephemeral.iter().filter_map(|container| self.if_running(container))
     }
 
     pub fn health(&self, container: &Container, state: &ContainerState) -> Health {
@@ -72,7 +83,7 @@ impl Situation<'_> {
 
     /// Nothing more is started, and what runs is stopped.
     pub fn is_ending(&self) -> bool {
-        self.terminating || self.is_overdue() || pod::is_finished(self.pod)
+        self.terminating || self.ending.is_some() || self.is_overdue() || pod::is_finished(self.pod)
     }
 
     /// Whether a container other than a sidecar is to run (again).
@@ -129,12 +140,13 @@ impl Situation<'_> {
                 next.iter()
                     .filter(|container| !is_sidecar(container) && self.is_due(container, initialized < inits.len())),
             )
+            .chain(self.ephemeral.iter().filter(|container| self.attempts(container).next().is_none()))
             .collect()
     }
 
     /// Nothing runs, and nothing ever will again.
     pub fn is_over(&self) -> bool {
-        self.running().next().is_none() && !self.has_work()
+        self.running().chain(self.running_ephemeral()).next().is_none() && !self.has_work()
     }
 }
 

@@ -4,95 +4,86 @@ use coracle_api::json::Json;
 use serde_json::Value;
 
 /// Those from `affinity` on are the scheduler's and the API server's business.
-const POD: &str = "containers initContainers volumes activeDeadlineSeconds restartPolicy terminationGracePeriodSeconds dnsPolicy dnsConfig hostAliases hostname \
-    subdomain hostNetwork hostPID hostIPC enableServiceLinks securityContext readinessGates os overhead \
+const POD: &str = "containers initContainers ephemeralContainers volumes activeDeadlineSeconds restartPolicy \
+    terminationGracePeriodSeconds dnsPolicy dnsConfig hostAliases hostname subdomain setHostnameAsFQDN hostNetwork \
+    hostPID hostIPC hostUsers shareProcessNamespace enableServiceLinks securityContext readinessGates os overhead \
+    resources imagePullSecrets \
     affinity nodeName nodeSelector tolerations topologySpreadConstraints schedulerName priority priorityClassName \
-    preemptionPolicy serviceAccount imagePullSecrets serviceAccountName automountServiceAccountToken";
-const POD_SECURITY: &str =
-    "runAsUser runAsGroup runAsNonRoot supplementalGroups fsGroup fsGroupChangePolicy windowsOptions";
-const CONTAINER: &str = "name image imagePullPolicy command args workingDir env envFrom ports resources resizePolicy securityContext \
-    volumeMounts livenessProbe readinessProbe startupProbe lifecycle stdin stdinOnce tty terminationMessagePath terminationMessagePolicy";
-const CONTAINER_SECURITY: &str =
-    "runAsUser runAsGroup runAsNonRoot capabilities readOnlyRootFilesystem allowPrivilegeEscalation windowsOptions";
+    preemptionPolicy serviceAccount serviceAccountName automountServiceAccountToken";
+const POD_SECURITY: &str = "runAsUser runAsGroup runAsNonRoot supplementalGroups supplementalGroupsPolicy fsGroup \
+    fsGroupChangePolicy sysctls seccompProfile appArmorProfile windowsOptions";
+const VOLUME: &str =
+    "name emptyDir hostPath configMap secret downwardAPI projected persistentVolumeClaim ephemeral nfs";
+const PROJECTION: &str = "configMap secret downwardAPI serviceAccountToken clusterTrustBundle";
+const CONTAINER: &str = "name image imagePullPolicy command args workingDir env envFrom ports resources resizePolicy \
+    securityContext volumeMounts volumeDevices livenessProbe readinessProbe startupProbe lifecycle stdin stdinOnce tty \
+    terminationMessagePath terminationMessagePolicy targetContainerName";
+const CONTAINER_SECURITY: &str = "runAsUser runAsGroup runAsNonRoot capabilities privileged procMount \
+    readOnlyRootFilesystem allowPrivilegeEscalation seccompProfile appArmorProfile windowsOptions";
+const VARIABLE_SOURCE: &str = "fieldRef resourceFieldRef configMapKeyRef secretKeyRef";
+const CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", "ephemeralContainers"];
 
-/// Values that ask for nothing.
-fn is_neutral(name: &str, value: &Value) -> bool {
-    match name {
-        "hostUsers" => value == true,
-        "mountPropagation" => value == "None",
-        "recursiveReadOnly" => value == "Disabled",
-        "procMount" => value == "Default",
-        "supplementalGroupsPolicy" => value == "Merge",
-        "seccompProfile" | "appArmorProfile" => value["type"] == "Unconfined",
-        _ => value == false || value.as_object().is_some_and(|fields| fields.is_empty()),
+/// A field that cannot be honoured.
+#[derive(Debug, PartialEq)]
+pub struct Refusal {
+    pub path: String,
+    /// Set if only this ephemeral container is held up.
+    pub ephemeral: Option<String>,
+}
+
+impl Refusal {
+    pub fn is_of_selinux(&self) -> bool {
+        self.path.contains(".securityContext.seLinux")
     }
 }
 
-/// The paths of the fields that cannot be honoured.
-pub fn unsupported(spec: &Value) -> Vec<String> {
-    let mut found = Vec::new();
-    let mut allow = |path: &str, object: &Value, known: &str| {
-        let unknown = object
-            .entries()
-            .filter(|(name, value)| !known.split(' ').any(|own| own == *name) && !is_neutral(name, value));
-        found.extend(unknown.map(|(name, _)| format!("{path}.{name}")));
-    };
-    allow("spec", spec, POD);
-    allow("spec.securityContext", &spec["securityContext"], POD_SECURITY);
-    allow("spec", &serde_json::json!({"os": spec["os"]["name"] == "windows"}), "");
+fn is_medium_known(medium: &str) -> bool {
+    ["", "Memory", "HugePages"].contains(&medium) || medium.starts_with("HugePages-")
+}
+
+/// The paths of the fields of `object` that are not `known`, and ask for something.
+fn unknown(path: &str, object: &Value, known: &str) -> Vec<String> {
+    let is_neutral = |value: &Value| value == false || value.as_object().is_some_and(|fields| fields.is_empty());
+    let others =
+        object.entries().filter(|(name, value)| !known.split(' ').any(|own| own == *name) && !is_neutral(value));
+    others.map(|(name, _)| format!("{path}.{name}")).collect()
+}
+
+fn of_volume(path: &str, volume: &Value) -> Vec<String> {
+    // An empty source is a volume too, unlike an empty setting.
+    let mut found = unknown(path, &volume.entries().map(|(name, _)| (name, true)).collect(), VOLUME);
+    found.extend((!is_medium_known(volume["emptyDir"]["medium"].text())).then(|| format!("{path}.emptyDir.medium")));
+    for (index, source) in volume["projected"]["sources"].items().iter().enumerate() {
+        found.extend(unknown(&format!("{path}.projected.sources[{index}]"), source, PROJECTION));
+    }
+    found
+}
+
+fn of_container(path: &str, container: &Value, may_be_sidecar: bool) -> Vec<String> {
+    let is_sidecar = may_be_sidecar && container["restartPolicy"] == "Always";
+    let mut found = unknown(path, container, &format!("{CONTAINER} {}", if is_sidecar { "restartPolicy" } else { "" }));
+    let parts =
+        [("lifecycle", "postStart preStop"), ("securityContext", CONTAINER_SECURITY), ("resources", "requests limits")];
+    found.extend(parts.iter().flat_map(|(part, known)| unknown(&format!("{path}.{part}"), &container[part], known)));
+    for (index, variable) in container["env"].items().iter().enumerate() {
+        found.extend(unknown(&format!("{path}.env[{index}].valueFrom"), &variable["valueFrom"], VARIABLE_SOURCE));
+    }
+    found
+}
+
+pub fn unsupported(spec: &Value) -> Vec<Refusal> {
+    let mut whole =
+        [unknown("spec", spec, POD), unknown("spec.securityContext", &spec["securityContext"], POD_SECURITY)].concat();
     for (index, volume) in spec["volumes"].items().iter().enumerate() {
-        let path = format!("spec.volumes[{index}]");
-        // An empty source is a volume too, unlike an empty setting.
-        allow(
-            &path,
-            &volume.entries().map(|(name, _)| (name, true)).collect(),
-            "name emptyDir hostPath configMap secret downwardAPI projected",
-        );
-        allow(
-            &format!("{path}.emptyDir"),
-            &volume["emptyDir"],
-            if volume["emptyDir"]["medium"] == "Memory" { "medium sizeLimit" } else { "" },
-        );
-        for source in volume["projected"]["sources"].items() {
-            allow(&format!("{path}.projected.sources"), source, "configMap secret downwardAPI serviceAccountToken");
-        }
+        whole.extend(of_volume(&format!("spec.volumes[{index}]"), volume));
     }
-    for list in ["initContainers", "containers"] {
+    let mut found: Vec<_> = whole.into_iter().map(|path| Refusal { path, ephemeral: None }).collect();
+    for list in CONTAINER_LISTS {
         for (index, container) in spec[list].items().iter().enumerate() {
-            let path = format!("spec.{list}[{index}]");
-            let is_sidecar = list == "initContainers" && container["restartPolicy"] == "Always";
-            allow(&path, container, &format!("{CONTAINER} {}", if is_sidecar { "restartPolicy" } else { "" }));
-            allow(&format!("{path}.lifecycle"), &container["lifecycle"], "postStart preStop");
-            for probe in ["livenessProbe", "readinessProbe", "startupProbe"] {
-                allow(
-                    &format!("{path}.{probe}"),
-                    &serde_json::json!({"grpc": !container[probe]["grpc"].is_null()}),
-                    "",
-                );
-            }
-            allow(&format!("{path}.securityContext"), &container["securityContext"], CONTAINER_SECURITY);
-            allow(&format!("{path}.resources"), &container["resources"], "requests limits");
-            allow(&format!("{path}.resources.limits"), &container["resources"]["limits"], "cpu memory");
-            // On the host's network, a container's port is a host port as it stands.
-            let port_fields = if spec["hostNetwork"].flag() {
-                "name containerPort protocol hostPort"
-            } else {
-                "name containerPort protocol"
-            };
-            container["ports"].items().iter().for_each(|port| allow(&format!("{path}.ports"), port, port_fields));
-            container["volumeMounts"]
-                .items()
-                .iter()
-                .for_each(|mount| allow(&format!("{path}.volumeMounts"), mount, "name mountPath readOnly"));
-            for variable in container["env"].items() {
-                allow(
-                    &format!("{path}.env.valueFrom"),
-                    &variable["valueFrom"],
-                    "fieldRef resourceFieldRef configMapKeyRef secretKeyRef",
-                );
-            }
+            let ephemeral = (list == "ephemeralContainers").then(|| container["name"].text().to_owned());
+            let paths = of_container(&format!("spec.{list}[{index}]"), container, list == "initContainers");
+            found.extend(paths.into_iter().map(|path| Refusal { path, ephemeral: ephemeral.clone() }));
         }
     }
-    found.dedup();
     found
 }

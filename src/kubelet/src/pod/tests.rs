@@ -28,13 +28,22 @@ fn decide(mut spec: Value, containers: Vec<ContainerState>, terminating: bool) -
     let sandbox = SandboxState { running: true, generation: 1, containers, ..SandboxState::default() };
     let situation = Situation {
         pod: &pod,
+        ephemeral: &containers::ephemeral(&pod),
         sandbox: &sandbox,
         setbacks: &HashMap::new(),
         findings: HashMap::new(),
         terminating,
+        is_forced: false,
+        ending: None,
         now: at(1000),
     };
-    (situation.plan(), situation.status([10, 0, 0, 1].into(), "test").phase.unwrap())
+    let facts = status::Facts {
+        node_address: [10, 0, 0, 1].into(),
+        runtime: "test",
+        granted: &pod,
+        sizing: &Default::default(),
+    };
+    (situation.plan(), situation.status(&facts).phase.unwrap())
 }
 
 fn started(plan: &Plan) -> Vec<&str> {
@@ -104,7 +113,7 @@ fn a_security_setting_that_cannot_be_enforced_is_named() {
     let container = json!({"name": "a", "securityContext": {"privileged": false, "seLinuxOptions": {"level": "s0"}}});
     assert_eq!(
         support::unsupported(&json!({"hostUsers": true, "containers": [container]})),
-        ["spec.containers[0].securityContext.seLinuxOptions"]
+        [support::Refusal { path: "spec.containers[0].securityContext.seLinuxOptions".into(), ephemeral: None }]
     );
 }
 
@@ -134,4 +143,26 @@ fn a_pod_fails_at_its_deadline() {
     assert_eq!(run(1500, None).0, Plan { steps: Vec::new(), wake_at: Some(at(1500)) });
     assert!(matches!(run(900, None).0.steps[..], [Step::Stop { .. }]));
     assert_eq!(run(900, Some((0, 901))).1, "Failed");
+}
+
+#[test]
+fn an_ephemeral_container_runs_once_and_keeps_no_pod_alive() {
+    let spec = json!({"restartPolicy": "Never", "ephemeralContainers": [{"name": "debug", "image": "i"}]});
+    let (up, down) = (|name| attempt(name, 0, None), |name| attempt(name, 0, Some((0, 1))));
+    assert_eq!(started(&decide(spec.clone(), vec![up("app")], false).0), ["debug"]);
+    assert_eq!(decide(spec.clone(), vec![up("app"), down("debug")], false).0, Plan::default());
+    let steps = decide(spec, vec![down("app"), up("debug")], false).0.steps;
+    assert!(matches!(&steps[..], [Step::Stop { name, .. }] if name == "debug"), "{steps:?}");
+}
+
+#[test]
+fn a_sysctl_must_be_safe_or_allowed_in_either_spelling() {
+    let paths = |name: &str, host_network: bool| {
+        let spec = json!({"hostNetwork": host_network, "containers": [], "securityContext": {"sysctls": [{"name": name, "value": "1"}]}});
+        let pod = Pod::decode(json!({"spec": spec}).to_string().as_bytes()).unwrap();
+        sysctls::of(&pod, &["net.ipv4.conf.*".into()]).ok().map(|all| all[0].0.display().to_string())
+    };
+    assert_eq!(paths("kernel/shm_rmid_forced", false).as_deref(), Some("kernel/shm_rmid_forced"));
+    assert_eq!(paths("net.ipv4.conf.eth0/5.rp_filter", false).as_deref(), Some("net/ipv4/conf/eth0.5/rp_filter"));
+    assert_eq!((paths("kernel.msgmax", false), paths("net.ipv4.tcp_rmem", true)), (None, None));
 }

@@ -11,8 +11,14 @@ use coracle_host::files::{self, At};
 
 const DATA: &str = "..data";
 
-/// Content and mode, by relative path.
-pub type Payload = BTreeMap<String, (Vec<u8>, u32)>;
+pub struct Entry {
+    pub content: Vec<u8>,
+    pub mode: u32,
+    pub owner: Option<u32>,
+}
+
+/// By relative path.
+pub type Payload = BTreeMap<String, Entry>;
 
 fn count_files(folder: &Path) -> std::io::Result<usize> {
     files::list(folder)?.iter().map(|entry| if entry.is_dir() { count_files(entry) } else { Ok(1) }).sum()
@@ -21,9 +27,8 @@ fn count_files(folder: &Path) -> std::io::Result<usize> {
 /// With a `group`, its members may read every file.
 pub fn write(volume: &Path, payload: &Payload, group: Option<u32>) -> anyhow::Result<()> {
     let current = volume.join(DATA);
-    let is_current = |(path, (content, _)): (&String, &(Vec<u8>, u32))| {
-        fs::read(current.join(path)).is_ok_and(|own| own == *content)
-    };
+    let is_current =
+        |(path, entry): (&String, &Entry)| fs::read(current.join(path)).is_ok_and(|own| own == entry.content);
     if !(current.exists() && payload.iter().all(is_current) && count_files(&current)? == payload.len()) {
         let version = format!("..{}", coracle_api::time::now().strftime("%Y_%m_%d_%H_%M_%S.%9f"));
         fill(&volume.join(&version), payload, group)?;
@@ -47,7 +52,7 @@ pub fn write(volume: &Path, payload: &Payload, group: Option<u32>) -> anyhow::Re
 
 fn fill(version: &Path, payload: &Payload, group: Option<u32>) -> anyhow::Result<()> {
     files::create_folder(version, 0o755)?;
-    for (path, (content, mode)) in payload {
+    for (path, Entry { content, mode, owner }) in payload {
         let is_plain =
             Path::new(path).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
         ensure!(
@@ -58,7 +63,7 @@ fn fill(version: &Path, payload: &Payload, group: Option<u32>) -> anyhow::Result
         file.parent().map_or(Ok(()), |parent| files::create_folder(parent, 0o755))?;
         let mode = fs::Permissions::from_mode(mode & 0o777 | group.map_or(0, |_| 0o440));
         fs::write(&file, content)
-            .and_then(|()| chown(&file, None, group))
+            .and_then(|()| chown(&file, *owner, group))
             .and_then(|()| fs::set_permissions(&file, mode))
             .at(&file)?;
     }
@@ -75,7 +80,12 @@ mod tests {
         let put = |files: &[(&str, &str)]| {
             write(
                 volume.path(),
-                &files.iter().map(|(path, text)| (path.to_string(), (text.as_bytes().into(), 0o644))).collect(),
+                &files
+                    .iter()
+                    .map(|(path, text)| {
+                        (path.to_string(), Entry { content: text.as_bytes().into(), mode: 0o644, owner: None })
+                    })
+                    .collect(),
                 None,
             )
         };

@@ -8,13 +8,15 @@ use coracle_api::access::OrEmpty;
 use coracle_api::json::Json;
 use coracle_api::time::{self, Timestamp};
 use coracle_api::types::core::v1::{
-    ConfigMapProjection, DownwardAPIProjection, KeyToPath, SecretProjection, ServiceAccount,
+    ConfigMapProjection, DownwardAPIProjection, KeyToPath, Pod, SecretProjection, ServiceAccount,
     ServiceAccountTokenProjection, Volume, VolumeProjection,
 };
 use coracle_client::{Request, Verb};
 use serde_json::json;
 
-use super::atomic::Payload;
+use super::atomic::{Entry, Payload};
+use super::trust_bundles;
+use crate::pod::containers;
 use crate::pod::environment::Sources;
 
 /// Tokens by volume and path, each with the time to replace it.
@@ -53,7 +55,7 @@ pub async fn payload(
     default_mode: Option<i32>,
     tokens: &mut Tokens,
 ) -> anyhow::Result<Payload> {
-    let mut files = Vec::new();
+    let (mut files, mut token_paths) = (Vec::new(), Vec::new());
     for projection in projections {
         if let Some(map) = &projection.config_map {
             files.extend(chosen(sources.config_map(&map.name, map.optional, true).await?, &map.items, map.optional)?);
@@ -76,12 +78,30 @@ pub async fn payload(
                 tokens.insert(slot.clone(), request_token(sources, wanted).await?);
             }
             files.push((wanted.path.clone(), tokens[&slot].0.clone().into_bytes(), None));
+            token_paths.push(&wanted.path);
+        }
+        if let Some(wanted) = &projection.cluster_trust_bundle {
+            files.push((wanted.path.clone(), trust_bundles::content(&*sources.kubelet.client, wanted).await?, None));
         }
     }
-    Ok(files
-        .into_iter()
-        .map(|(path, content, mode)| (path, (content, mode.or(default_mode).unwrap_or(0o644) as u32)))
-        .collect())
+    // A token is kept from other users where it is known who will read it.
+    let user = only_user(sources.pod);
+    let is_private = user.is_some() || sources.pod.spec.or_empty().security_context.or_empty().fs_group.is_some();
+    let entry = |(path, content, mode): File| {
+        let is_guarded = is_private && token_paths.contains(&&path);
+        let mode = if is_guarded { 0o600 } else { mode.or(default_mode).unwrap_or(0o644) as u32 };
+        (path, Entry { content, mode, owner: user.filter(|_| is_guarded) })
+    };
+    Ok(files.into_iter().map(entry).collect())
+}
+
+/// The user that every container is told to run as, if there is one.
+fn only_user(pod: &Pod) -> Option<u32> {
+    let shared = pod.spec.or_empty().security_context.or_empty().run_as_user;
+    let mut users =
+        containers::planned(pod).map(|container| container.security_context.or_empty().run_as_user.or(shared));
+    let first = users.next()??;
+    users.all(|user| user == Some(first)).then_some(first)?.try_into().ok()
 }
 
 type File = (String, Vec<u8>, Option<i32>);

@@ -1,6 +1,10 @@
 //! The task that carries out a pod's plans and reports its status.
 
+mod admitting;
+mod mirror;
 mod pulling;
+mod reporting;
+mod resizing;
 mod running;
 mod starting;
 
@@ -12,31 +16,47 @@ use anyhow::Context;
 use coracle_api::access::OrEmpty;
 use coracle_api::time::{self, Timestamp};
 use coracle_api::types::core::v1::{Container, Pod};
-use coracle_api::{Typed, View, pod};
+use coracle_api::{Typed, View};
 use coracle_client::{DeleteOptions, Event, Request};
 use coracle_host::tasks::{back_off, catch_panic};
-use coracle_runtime::{SandboxState, cgroups};
+use coracle_runtime::{Limits, SandboxState, cgroups};
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
 use super::plan::Step;
 use super::situation::Situation;
+use super::status::Sizing;
 use super::volumes::Volumes;
-use super::{Desired, Files, Setback, support};
+use super::{Desired, Ending, Files, Setback, containers, files};
+use crate::static_pods::is_static;
 use crate::{Kubelet, qos};
 
-/// Returns once the pod is deleted and nothing of it is left on the node.
-pub async fn work(kubelet: Arc<Kubelet>, desired: watch::Receiver<Desired>, sandbox: watch::Receiver<SandboxState>) {
-    let pod = desired.borrow().pod.clone();
+/// Returns once the pod is deleted and nothing of it is left on the node. A pod with `granted` is admitted already.
+pub async fn work(
+    kubelet: Arc<Kubelet>,
+    desired: watch::Receiver<Desired>,
+    sandbox: watch::Receiver<SandboxState>,
+    granted: Option<View<Pod>>,
+) {
+    let Desired { pod, mirror, .. } = desired.borrow().clone();
+    // Its mirror remembers what a static pod's status was before the daemon's restart.
+    let pod = mirror.and_then(|mirror| super::with_status(&pod, mirror.status.clone()?)).unwrap_or(pod);
     let mut worker = Worker {
+        standing: if granted.is_some() { Standing::Admitted } else { Standing::New },
+        granted: granted.unwrap_or(pod.clone()),
+        ephemeral: containers::ephemeral(&pod),
         kubelet,
         desired,
         sandbox,
         pod,
+        ending: None,
         setbacks: HashMap::new(),
         running: running::Running::default(),
-        refused: Vec::new(),
+        checked_generation: None,
+        sizing: Sizing::default(),
+        pod_limits: None,
+        retry_at: None,
         volumes: Volumes::default(),
     };
     for failures in 1.. {
@@ -55,13 +75,20 @@ pub async fn work(kubelet: Arc<Kubelet>, desired: watch::Receiver<Desired>, sand
 pub async fn remove(kubelet: &Kubelet, uid: &str) -> anyhow::Result<()> {
     kubelet.runtime.remove_sandbox(uid).await?;
     let (groups, Files(folder)) = (qos::possible_cgroups(uid), Files::of(&kubelet.config, uid));
-    Ok(spawn_blocking(move || {
-        groups
-            .iter()
-            .try_for_each(|group| cgroups::remove(group))
-            .and_then(|()| coracle_host::files::remove_tree(&folder))
-    })
-    .await??)
+    let (log_root, uid) = (kubelet.config.log_root.clone(), uid.to_owned());
+    let clean = move || {
+        groups.iter().try_for_each(|group| cgroups::remove(group))?;
+        files::remove_logs(&log_root, &uid).and_then(|()| coracle_host::files::remove_tree(&folder))
+    };
+    Ok(spawn_blocking(clean).await??)
+}
+
+#[derive(PartialEq)]
+enum Standing {
+    New,
+    Admitted,
+    /// It is over, and has given back its resources and volumes.
+    Released,
 }
 
 struct Worker {
@@ -70,66 +97,98 @@ struct Worker {
     sandbox: watch::Receiver<SandboxState>,
     /// The newest version known, from the watch or from a write.
     pod: View<Pod>,
+    ephemeral: Vec<Container>,
+    standing: Standing,
+    /// The version of the pod whose resources are set aside.
+    granted: View<Pod>,
+    ending: Option<Ending>,
     setbacks: HashMap<String, Setback>,
     running: running::Running,
-    /// The fields that have been reported as unsupported.
-    refused: Vec<String>,
+    /// Of the spec whose fields were last checked.
+    checked_generation: Option<i64>,
+    sizing: Sizing,
+    /// What the pod's cgroup has, once that is known.
+    pod_limits: Option<Limits>,
+    /// For what has failed without holding up the pod.
+    retry_at: Option<Timestamp>,
     volumes: Volumes,
 }
 
 impl Worker {
     async fn run(&mut self) -> anyhow::Result<()> {
         loop {
-            let Desired { pod, removed } = self.desired.borrow_and_update().clone();
+            let Desired { pod, removed, ending, .. } = self.desired.borrow_and_update().clone();
             self.learn(Some(pod));
-            let mut sandbox = self.sandbox.borrow_and_update().clone();
+            (self.ending, self.retry_at) = (self.ending.take().or(ending), None);
+            let (sandbox, mut freed) = (self.sandbox.borrow_and_update().clone(), self.kubelet.freed.subscribe());
             let terminating = removed || self.pod.meta().deleted.is_some();
-            if !terminating && !pod::is_finished(&self.pod) {
-                self.refuse_unsupported(&sandbox);
-            }
-            if sandbox.running && !terminating && self.volumes.is_stale() {
-                self.sync_volumes().await.unwrap_or_else(|error| self.warn("", "FailedMount", format!("{error:#}")));
-            }
+            let goes_on = !self.situation(&sandbox, terminating).is_ending();
+            let waits_for_room = goes_on && Box::pin(self.prepare(&sandbox)).await?;
             self.follow_probes(&sandbox);
             let mut findings = self.running.findings.subscribe();
             let situation = self.situation(&sandbox, terminating);
             let (plan, is_over) = (situation.plan(), situation.is_over());
             let mut acted = false;
             for step in plan.steps {
-                acted |= self.take(step).await?;
+                acted |= Box::pin(self.take(step)).await?;
             }
             if acted {
                 continue;
             }
-            self.add_termination_messages(&mut sandbox);
-            let is_reported = removed || self.report(&sandbox, terminating).await?;
+            if is_over && self.standing != Standing::Released {
+                self.release().await?;
+            }
+            let is_reported = removed || Box::pin(self.report(&sandbox, terminating)).await?;
             if terminating && is_over && is_reported {
                 return self.finish().await;
             }
-            let follows_volumes = !terminating && !is_over && (sandbox.running || !self.volumes.is_stale());
+            if is_reported && self.discard_if_evicted(&sandbox).await? {
+                continue;
+            }
+            let follows_volumes = goes_on && !is_over && (sandbox.running || !self.volumes.is_stale());
+            let wake_at = plan.wake_at.into_iter().chain(self.retry_at).min();
             tokio::select! {
                 _ = self.desired.changed() => {}
                 // What a volume was waiting for may have come.
                 () = self.volumes.go_stale(), if follows_volumes => {
-                    self.setbacks.remove("");
+                    self.setbacks.retain(|name, setback| !name.is_empty() || setback.retry_at == Timestamp::MAX);
                 }
                 changed = self.sandbox.changed() => changed.context("the sandbox was removed")?,
-                () = sleep(plan.wake_at.map_or(Duration::MAX, |deadline| time::until(deadline, time::now()))) => {}
+                () = sleep(wake_at.map_or(Duration::MAX, |deadline| time::until(deadline, time::now()))) => {}
                 _ = findings.changed() => {}
+                _ = freed.changed(), if waits_for_room => {}
                 stopped = self.running.next_stopped() => stopped?,
             }
         }
     }
 
+    /// Brings the pod's surroundings up to its spec. Returns whether it waits for others to give up resources.
+    async fn prepare(&mut self, sandbox: &SandboxState) -> anyhow::Result<bool> {
+        let is_held_back = self.admit().await?;
+        self.refuse_unsupported(sandbox);
+        let is_deferred = self.standing == Standing::Admitted && self.resize(sandbox).await?;
+        if sandbox.running && self.volumes.is_stale() {
+            self.sync_volumes().await.unwrap_or_else(|error| self.warn("", "FailedMount", format!("{error:#}")));
+        }
+        Ok(is_held_back || is_deferred)
+    }
+
     fn situation<'a>(&'a self, sandbox: &'a SandboxState, terminating: bool) -> Situation<'a> {
         Situation {
             pod: &self.pod,
+            ephemeral: &self.ephemeral,
             sandbox,
             setbacks: &self.setbacks,
             findings: self.running.findings.borrow().clone(),
             terminating,
+            is_forced: self.desired.borrow().removed && !is_static(&self.pod),
+            ending: self.ending.as_ref(),
             now: time::now(),
         }
+    }
+
+    fn retry_in(&mut self, seconds: i64) {
+        self.retry_at = self.retry_at.into_iter().chain([time::after(time::now(), seconds)]).min();
     }
 
     fn learn(&mut self, pod: Option<View<Pod>>) {
@@ -137,11 +196,18 @@ impl Worker {
             // A corrected spec deserves a new try at once.
             if newer.meta().generation != self.pod.meta().generation {
                 self.setbacks.clear();
+                self.ephemeral = containers::ephemeral(&newer);
+                self.volumes.mark_stale();
             }
             if (&newer.metadata.labels, &newer.metadata.annotations)
                 != (&self.pod.metadata.labels, &self.pod.metadata.annotations)
             {
                 self.volumes.mark_stale();
+            }
+            // Holding an old version for no reason would double the pod's memory.
+            if containers::have_same_resources(&newer, &self.granted) {
+                self.granted = newer.clone();
+                self.kubelet.refresh_grant(&newer);
             }
             self.pod = newer;
         }
@@ -153,7 +219,11 @@ impl Worker {
 
     fn container(&self, name: &str) -> Option<(&'static str, &Container)> {
         let spec = self.pod.spec.or_empty();
-        let lists = [("containers", &spec.containers[..]), ("initContainers", spec.init_containers.or_empty())];
+        let lists = [
+            ("containers", &spec.containers[..]),
+            ("initContainers", spec.init_containers.or_empty()),
+            ("ephemeralContainers", &self.ephemeral),
+        ];
         lists
             .into_iter()
             .find_map(|(list, containers)| Some((list, containers.iter().find(|container| container.name == name)?)))
@@ -188,24 +258,6 @@ impl Worker {
         }
     }
 
-    /// Keeps a pod that asks for what cannot be done from starting.
-    fn refuse_unsupported(&mut self, sandbox: &SandboxState) {
-        let fields = support::unsupported(&self.pod.object.value()["spec"]);
-        let message =
-            format!("this release of Coracle does not support {}; remove it from the pod's spec", fields.join(", "));
-        if !fields.is_empty() && fields != self.refused {
-            self.warn("", "UnsupportedField", message.clone());
-        }
-        // It stays Pending: were it failed, its controller would make another without end.
-        if !fields.is_empty() && !sandbox.running {
-            self.setbacks.insert(
-                String::new(),
-                Setback { reason: "UnsupportedField", message, failures: 0, retry_at: Timestamp::MAX },
-            );
-        }
-        self.refused = fields;
-    }
-
     /// Returns whether anything has changed by the time it returns.
     async fn take(&mut self, step: Step) -> anyhow::Result<bool> {
         let (runtime, uid) = (self.kubelet.runtime.clone(), self.uid().to_owned());
@@ -226,49 +278,38 @@ impl Worker {
                 self.begin_stop(id, &name, grace, message);
                 return Ok(false);
             }
-            Step::Remove { id } => runtime.remove_container(&uid, &id).await?,
+            Step::Remove { id } => self.remove_container(&id).await?,
             Step::StopSandbox => runtime.stop_sandbox(&uid).await?,
         }
         Ok(true)
     }
 
-    fn add_termination_messages(&self, sandbox: &mut SandboxState) {
-        let files = Files::of(&self.kubelet.config, self.uid());
-        for state in &mut sandbox.containers {
-            if let (Some(exit), Some((_, container))) = (&mut state.exit, self.container(&state.labels.name)) {
-                let or_log =
-                    exit.code != 0 && container.termination_message_policy.or_empty() == "FallbackToLogsOnError";
-                exit.message += &files.termination_message(&state.labels, or_log);
-            }
-        }
+    async fn remove_container(&mut self, id: &str) -> anyhow::Result<()> {
+        let state = self.sandbox.borrow().containers.iter().find(|state| state.id == id).cloned();
+        state.inspect(|state| _ = std::fs::remove_file(files::log_link(&self.kubelet.config, self.pod.meta(), state)));
+        self.sizing.applied.remove(id);
+        self.kubelet.runtime.remove_container(self.uid(), id).await
     }
 
-    /// False if the pod has changed meanwhile; the watch brings that change.
-    async fn report(&mut self, sandbox: &SandboxState, terminating: bool) -> anyhow::Result<bool> {
-        // The records of a pod that ended before a restart of the node may be gone, and its status is final.
-        if pod::is_finished(&self.pod) && sandbox.containers.is_empty() {
-            return Ok(true);
+    /// What an evicted pod wrote is why it was evicted. Returns whether anything was removed.
+    async fn discard_if_evicted(&mut self, sandbox: &SandboxState) -> anyhow::Result<bool> {
+        if self.standing != Standing::Released || self.pod.status.or_empty().reason.or_empty() != "Evicted" {
+            return Ok(false);
         }
-        let runtime = self.kubelet.runtime.version();
-        let status = self
-            .situation(sandbox, terminating)
-            .status(self.kubelet.config.node_address, runtime.split(':').next().unwrap_or_default());
-        if self.pod.status.as_ref() != Some(&status) {
-            match self
-                .kubelet
-                .client
-                .call(Request::update_status(&Pod { status: Some(status), ..self.pod.edit() }))
-                .await
-            {
-                Err(error) if error.is_conflict() || error.is_not_found() => return Ok(false),
-                written => self.learn(View::of(&written?)),
-            }
+        for state in &sandbox.containers {
+            self.remove_container(&state.id).await?;
         }
-        Ok(true)
+        self.kubelet.release(self.uid());
+        Ok(!sandbox.containers.is_empty())
     }
 
     async fn finish(&self) -> anyhow::Result<()> {
         remove(&self.kubelet, self.uid()).await?;
+        self.kubelet.release(self.uid());
+        // The dispatcher deletes the mirror of a static pod.
+        if is_static(&self.pod) {
+            return Ok(());
+        }
         let at_once = DeleteOptions { grace_seconds: Some(0), ..DeleteOptions::default() };
         match self.kubelet.client.call(Request::delete(Pod::resource(), self.pod.meta(), at_once)).await {
             Err(error) if !error.is_not_found() && !error.is_conflict() => Err(error.into()),

@@ -12,6 +12,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Worker;
 use crate::pod::actions::Target;
+use crate::pod::containers;
 use crate::pod::plan::MIN_GRACE;
 use crate::pod::probes::{Failure, Findings, Health, Prober};
 
@@ -50,14 +51,12 @@ impl Worker {
             let is_new = !self.running.findings.borrow().contains_key(&state.id);
             let Some((_, container)) = self.container(&state.labels.name).filter(|_| is_new) else { continue };
             // After a restart of the daemon, a container that was ready stays so until a probe says otherwise.
-            let status = self.pod.status.or_empty();
-            let mut reported =
-                status.container_statuses.or_empty().iter().chain(status.init_container_statuses.or_empty());
             let resumed = |status: &ContainerStatus| Health { started: true, ready: status.ready, failure: None };
             let is_this = |status: &&ContainerStatus| {
                 status.started == Some(true) && status.container_id.or_empty().ends_with(&state.id)
             };
-            let known = reported.find(is_this).map_or_else(|| Health::initial(container), resumed);
+            let known =
+                containers::statuses(&self.pod).find(is_this).map_or_else(|| Health::initial(container), resumed);
 
             let (target, findings) = (self.target(container, &state.id), self.running.findings.clone());
             findings.send_modify(|all| _ = all.insert(state.id.clone(), known.clone()));
@@ -74,16 +73,7 @@ impl Worker {
     /// The next container waits for the hook; a deletion does not.
     pub(super) async fn run_post_start(&self, container: &Container) {
         let Some(hook) = container.lifecycle.as_ref().and_then(|hooks| hooks.post_start.as_ref()) else { return };
-        let Some(id) = self
-            .sandbox
-            .borrow()
-            .containers
-            .iter()
-            .rfind(|state| state.labels.name == container.name)
-            .map(|state| state.id.clone())
-        else {
-            return;
-        };
+        let Some(id) = self.newest(&container.name).map(|state| state.id) else { return };
         let (target, mut desired) = (self.target(container, &id), self.desired.clone());
         let deleted =
             async move { desired.wait_for(|now| now.removed || now.pod.meta().deleted.is_some()).await.map(drop) };
@@ -96,7 +86,7 @@ impl Worker {
             let health = Health {
                 started: false,
                 ready: false,
-                failure: Some(Failure { check: "postStart hook", grace_seconds: None }),
+                failure: Some(Failure { why: "failed postStart hook", grace_seconds: None }),
             };
             self.running.findings.send_modify(|all| _ = all.insert(id, health));
         }

@@ -2,15 +2,18 @@
 
 use std::time::Duration;
 
+use anyhow::Context;
 use coracle_api::access::OrEmpty;
-use coracle_api::time;
+use coracle_api::types::core::v1::{Container, ContainerPort};
+use coracle_api::{placement, time};
+use coracle_host::pod_network::HostPort;
 use coracle_host::tasks::back_off;
-use coracle_runtime::{ContainerLabels, SandboxConfig, cgroups};
-use tokio::task::spawn_blocking;
+use coracle_image::Image;
+use coracle_runtime::{ContainerConfig, ContainerLabels, ContainerState, SandboxConfig};
 
 use super::Worker;
 use crate::pod::environment::Sources;
-use crate::pod::{Setback, container, files};
+use crate::pod::{Setback, container, containers, etc, files, sysctls};
 use crate::qos;
 
 /// A failed start: its reason, as a status or an event names it, and its cause.
@@ -38,22 +41,61 @@ impl Worker {
     }
 
     pub(super) async fn sync_volumes(&mut self) -> anyhow::Result<()> {
-        self.volumes.sync(&Sources { kubelet: &self.kubelet, pod: &self.pod, address: self.address() }).await
+        let sources =
+            Sources { kubelet: &self.kubelet, pod: &self.pod, granted: &self.granted, address: self.address() };
+        let is_running = self.sandbox.borrow().running;
+        self.volumes.sync(&sources, &self.ephemeral, is_running).await
     }
 
-    pub(super) async fn run_sandbox(&self) -> anyhow::Result<()> {
-        let (spec, cgroup, limits) = (self.pod.spec.or_empty(), qos::cgroup(&self.pod), qos::pod_limits(&self.pod));
+    pub(super) async fn run_sandbox(&mut self) -> anyhow::Result<()> {
+        self.limit_pod(qos::pod_limits(&self.granted, &self.kubelet.config.settings)).await?;
+        self.weigh_classes().await?;
+        let (spec, node) = (self.pod.spec.or_empty(), &self.kubelet.config);
+        let forwarded = |port: &ContainerPort| {
+            Some(HostPort {
+                address: placement::host_address(port),
+                protocol: port.protocol.or_empty().to_lowercase(),
+                port: port.host_port?.try_into().ok()?,
+                container_port: port.container_port.try_into().ok()?,
+            })
+        };
         let config = SandboxConfig {
             id: self.uid().to_owned(),
-            hostname: files::hostname(&self.pod, &self.kubelet.config),
+            hostname: etc::hostname(&self.pod, node)?,
             host_network: spec.host_network == Some(true),
             host_pid: spec.host_pid == Some(true),
             host_ipc: spec.host_ipc == Some(true),
-            cgroup: cgroup.clone(),
-            ..SandboxConfig::default()
+            shared_pid: spec.share_process_namespace == Some(true),
+            own_users: spec.host_users == Some(false),
+            host_ports: placement::host_ports(spec)
+                .filter(|_| spec.host_network != Some(true))
+                .filter_map(forwarded)
+                .collect(),
+            sysctls: sysctls::of(&self.pod, &node.settings.allowed_unsafe_sysctls)?,
+            cgroup: qos::cgroup(&self.pod),
         };
-        spawn_blocking(move || cgroups::apply(&cgroup, &limits)).await??;
         self.kubelet.runtime.run_sandbox(config).await
+    }
+
+    pub(super) fn newest(&self, container: &str) -> Option<ContainerState> {
+        self.sandbox.borrow().containers.iter().rfind(|state| state.labels.name == container).cloned()
+    }
+
+    async fn configure(
+        &self,
+        container: &Container,
+        labels: ContainerLabels,
+        image: Image,
+    ) -> anyhow::Result<ContainerConfig> {
+        let sources =
+            Sources { kubelet: &self.kubelet, pod: &self.pod, granted: &self.granted, address: self.address() };
+        let id_of = |name: &String| {
+            self.newest(name)
+                .map(|state| state.id)
+                .with_context(|| format!("the target container {name:?} has not started"))
+        };
+        let target = containers::target_of(&self.pod, &container.name).map(id_of).transpose()?;
+        Ok(ContainerConfig { target, ..container::configure(&sources, &self.volumes, container, labels, image).await? })
     }
 
     pub(super) async fn start(&mut self, labels: ContainerLabels) -> Result<(), Failure> {
@@ -61,10 +103,8 @@ impl Worker {
             return Ok(());
         };
         let Some(image) = self.image(&container).await? else { return Ok(()) };
-        let sources = Sources { kubelet: &self.kubelet, pod: &self.pod, address: self.address() };
-        let config = container::configure(&sources, &container, labels, image)
-            .await
-            .map_err(|error| ("CreateContainerConfigError", error))?;
+        let config =
+            self.configure(&container, labels, image).await.map_err(|error| ("CreateContainerConfigError", error))?;
         self.kubelet
             .runtime
             .start_container(self.uid(), config)
@@ -72,14 +112,12 @@ impl Worker {
             .map_err(|error| ("CreateContainerError", error))?;
         let name = &container.name;
         self.note(name, "Created", format!("Created container: {name}"));
-        let last = self
-            .sandbox
-            .borrow()
-            .containers
-            .iter()
-            .rfind(|state| state.labels.name == *name)
-            .and_then(|state| state.exit.clone());
-        match last.filter(|exit| exit.reason == "StartError") {
+        let Some(state) = self.newest(name) else { return Ok(()) };
+        self.sizing.applied.insert(state.id.clone(), containers::resources(&self.granted, name).clone());
+        if let Err(error) = files::link_log(&self.kubelet.config, self.pod.meta(), &state) {
+            self.warn(name, "FailedLogLink", format!("log shippers will not find the container's log: {error}"));
+        }
+        match state.exit.filter(|exit| exit.reason == "StartError") {
             Some(exit) => self.warn(name, "Failed", format!("Error: {}", exit.message)),
             None => {
                 self.note(name, "Started", format!("Started container {name}"));

@@ -1,0 +1,62 @@
+//! What an operator may change about the kubelet.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use coracle_api::Labels;
+use coracle_api::pod::Amounts;
+use coracle_runtime::Rotation;
+use serde_json::Value;
+
+use crate::eviction::Threshold;
+
+#[derive(Clone)]
+pub struct Settings {
+    pub max_pods: i64,
+    pub pod_max_pids: Option<i64>,
+    /// What pods cannot have.
+    pub reserved: Amounts,
+    pub eviction_thresholds: Vec<Threshold>,
+    /// How long a pressure condition outlasts its cause.
+    pub pressure_transition: Duration,
+    /// Percentages of the disk.
+    pub image_gc_high_threshold: u32,
+    pub image_gc_low_threshold: u32,
+    pub log_rotation: Rotation,
+    /// Names, or prefixes that end in `*`.
+    pub allowed_unsafe_sysctls: Vec<String>,
+    /// Whether a pod that names no profile gets the runtime's.
+    pub seccomp_default: bool,
+    pub apparmor_default: bool,
+    pub manifest_folder: PathBuf,
+    pub manifest_url: Option<String>,
+    pub manifest_url_headers: Vec<(String, String)>,
+    pub manifest_url_period: Duration,
+    /// These two are set when the node is first registered.
+    pub node_labels: Labels,
+    pub node_taints: Vec<Value>,
+}
+
+impl Settings {
+    pub fn new(manifest_folder: PathBuf) -> Self {
+        Self {
+            max_pods: 110,
+            pod_max_pids: None,
+            reserved: Amounts::new(),
+            eviction_thresholds: Threshold::usual(),
+            pressure_transition: Duration::from_secs(300),
+            image_gc_high_threshold: 85,
+            image_gc_low_threshold: 80,
+            log_rotation: Rotation { max_bytes: 10 << 20, max_files: 5 },
+            allowed_unsafe_sysctls: Vec::new(),
+            seccomp_default: false,
+            apparmor_default: true,
+            manifest_folder,
+            manifest_url: None,
+            manifest_url_headers: Vec::new(),
+            manifest_url_period: Duration::from_secs(20),
+            node_labels: Labels::new(),
+            node_taints: Vec::new(),
+        }
+    }
+}

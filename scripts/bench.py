@@ -1,12 +1,9 @@
 #!/usr/bin/env python3
-"""Prints time to ready, idle memory and a pod's time to Ready, for upstream and for Coracle. scripts/bench runs it."""
+"""Measures upstream Kubernetes and Coracle side by side. scripts/bench runs it."""
 
 import argparse
-import base64
-import http.client
 import json
 import os
-import ssl
 import statistics
 import subprocess
 import sys
@@ -16,10 +13,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from bench_api import PODS, connect, send
+
 HERE = Path(__file__).resolve().parent
 NAME = "bench"
 IMAGE = "docker.io/library/busybox:bench"
-PODS = "/api/v1/namespaces/default/pods"
 
 
 @dataclass
@@ -30,6 +28,9 @@ class System:
     up_flags: list[str]
     exec_flags: list[str]
     processes: Callable[["System"], list[int]]
+    # For `up` and for bench_scheduler.py, so that the API and the scheduler run and nothing else.
+    scheduler_up_flags: list[str]
+    scheduler_flags: list[str]
 
     def run(self, verb: str, *arguments: str) -> str:
         return subprocess.check_output([*self.command, verb, NAME, *arguments], text=True)
@@ -50,17 +51,6 @@ def proportional_mib(pid: int) -> float:
     return next(int(line.split()[1]) for line in lines if line.startswith("Pss:")) / 1024
 
 
-def connect() -> Callable[[], http.client.HTTPSConnection]:
-    config = json.loads(subprocess.check_output(["kubectl", "config", "view", "--raw", "--minify", "-o", "json"]))
-    cluster, user = config["clusters"][0]["cluster"], config["users"][0]["user"]
-    tls = ssl.create_default_context(cadata=base64.b64decode(cluster["certificate-authority-data"]).decode())
-    with tempfile.NamedTemporaryFile() as pem:
-        pem.write(b"\n".join(base64.b64decode(user[f"client-{part}-data"]) for part in ("certificate", "key")))
-        pem.flush()
-        tls.load_cert_chain(pem.name)
-    return lambda: http.client.HTTPSConnection(cluster["server"].removeprefix("https://"), context=tls, timeout=60)
-
-
 def time_pods(count: int) -> None:
     """Runs inside a cluster. Prints the milliseconds from each create until a watch shows the pod Ready."""
     connection = connect()
@@ -73,11 +63,7 @@ def time_pods(count: int) -> None:
         container = {"name": "idle", "image": IMAGE, "command": ["sleep", "3600"]}
         pod = {"metadata": {"name": name}, "spec": {"containers": [container]}}
         began = time.monotonic()
-        api.request("POST", PODS, json.dumps(pod), {"Content-Type": "application/json"})
-        answer = api.getresponse()
-        body = answer.read()
-        if answer.status != 201:
-            sys.exit(body.decode())
+        send(api, "POST", PODS, pod)
         while True:
             seen = json.loads(events.readline())["object"]
             conditions = {each["type"]: each["status"] for each in seen["status"].get("conditions", [])}
@@ -105,29 +91,67 @@ def measure(system: System, image: str, options: argparse.Namespace) -> list[flo
     return [statistics.median(starts), memory, statistics.median(map(float, pods.split()))]
 
 
+def scheduling_seconds(system: System, pods: int, runs: int) -> float:
+    """The median, each run in a new cluster."""
+    times = []
+    for _ in range(runs):
+        system.run("up", *system.scheduler_up_flags)
+        try:
+            load = [sys.executable, str(HERE / "bench_scheduler.py"), str(pods), *system.scheduler_flags]
+            times.append(float(system.run("exec", *system.exec_flags, *load)))
+        finally:
+            system.run("down")
+    return statistics.median(times)
+
+
+def print_row(title: str, digits: int, theirs: float, ours: float) -> None:
+    print(f"{title:28}{theirs:10.{digits}f}{ours:10.{digits}f}{theirs / ours:8.1f}", flush=True)
+
+
+def compare_nodes(systems: list[System], work: str, options: argparse.Namespace) -> None:
+    image = f"{work}/image.tar"
+    subprocess.check_call([HERE / "busybox_image.py", image, IMAGE])
+    theirs, ours = (measure(system, image, options) for system in systems)
+    for row, (title, digits) in enumerate([("time to ready, s", 2), ("idle memory, MiB", 1), ("pod to Ready, ms", 0)]):
+        print_row(title, digits, theirs[row], ours[row])
+
+
+def compare_schedulers(systems: list[System], options: argparse.Namespace) -> None:
+    pods = options.scheduled
+    theirs, ours = (scheduling_seconds(system, pods, options.starts) for system in systems)
+    print_row(f"schedule {pods:,} pods, s", 2, theirs, ours)
+    more = scheduling_seconds(systems[1], pods * 10, options.starts)
+    print(f"{f'schedule {pods * 10:,} pods, s':38}{more:10.2f}   {more / ours:.1f} times as long")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("coracle", nargs="?", help="the binary")
     parser.add_argument("--starts", type=int, default=3, help="starts to take the median of")
     parser.add_argument("--idle", type=int, default=20, help="seconds of rest before memory is read")
     parser.add_argument("--pods", type=int, default=15, help="pods to take the median of")
+    parser.add_argument(
+        "--scheduled", type=int, default=1000, help="pods to schedule; Coracle also gets ten times that"
+    )
+    parser.add_argument("--only", choices=["node", "scheduler"], help="run one part")
     parser.add_argument("--time-pods", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.time_pods:
         return time_pods(options.time_pods)
 
+    reference, dev = [str(HERE / "reference-cluster")], [options.coracle, "dev"]
+    no_controllers = ["--offline", "--no-node", "--", "--disable-controller-manager"]
     systems = [
-        System("upstream", [str(HERE / "reference-cluster")], [], [], upstream_processes),
-        System("Coracle", [options.coracle, "dev"], ["--offline"], ["--"], coracle_processes),
+        System("upstream", reference, [], [], upstream_processes, ["--api-only"], ["--start-kube-scheduler"]),
+        System("Coracle", dev, ["--offline"], ["--"], coracle_processes, no_controllers, []),
     ]
+    print(f"{'':28}{systems[0].title:>10}{systems[1].title:>10}{'ratio':>8}", flush=True)
     with tempfile.TemporaryDirectory(dir="/var/tmp") as work:
         os.environ["CORACLE_DEV_HOME"] = work
-        image = f"{work}/image.tar"
-        subprocess.check_call([HERE / "busybox_image.py", image, IMAGE])
-        theirs, ours = (measure(system, image, options) for system in systems)
-    print(f"{'':28}{systems[0].title:>10}{systems[1].title:>10}{'ratio':>8}")
-    for row, (title, digits) in enumerate([("time to ready, s", 2), ("idle memory, MiB", 1), ("pod to Ready, ms", 0)]):
-        print(f"{title:28}{theirs[row]:10.{digits}f}{ours[row]:10.{digits}f}{theirs[row] / ours[row]:8.1f}")
+        if options.only != "scheduler":
+            compare_nodes(systems, work, options)
+        if options.only != "node":
+            compare_schedulers(systems, options)
 
 
 if __name__ == "__main__":

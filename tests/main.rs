@@ -8,6 +8,7 @@ mod access;
 mod admission;
 mod api;
 mod clients;
+mod controllers;
 mod description;
 mod dev;
 mod durability;

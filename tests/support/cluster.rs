@@ -95,7 +95,8 @@ impl Cluster {
 
     #[track_caller]
     pub fn apply(&self, manifest: &str) {
-        self.try_kubectl("apply -f -", manifest).ok();
+        // kubectl takes whatever begins with a brace for JSON.
+        self.try_kubectl("apply -f -", &format!("---\n{manifest}")).ok();
     }
 
     /// `kubectl get`, as JSON.

@@ -12,12 +12,14 @@ pub mod pod;
 mod quantity;
 pub mod quota;
 mod resource;
+pub mod schedule;
 pub mod schema;
 mod selector;
 mod status;
 pub mod time;
 mod typed;
 mod user;
+pub mod volume;
 
 pub use k8s_openapi::ByteString;
 pub use k8s_openapi::api as types;

@@ -93,9 +93,8 @@ impl Api {
         vec![Arc::new(access::authentication::legacy_token::TokenSecrets(self.authorities.clone()))]
     }
 
-    /// The certificate, in PEM, that clients need to trust this server.
-    pub fn root_authority(&self) -> &str {
-        &self.authorities.server.certificate_pem
+    pub fn authorities(&self) -> &Arc<Authorities> {
+        &self.authorities
     }
 
     /// Sends requests for the logs and streams of that node's pods to `node`.

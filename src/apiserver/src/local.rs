@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use coracle_api::{Change, Object, Resource, Revision, Status, User};
-use coracle_client::{Changes, Client, Request};
+use coracle_client::{Changes, Client, Collections, Request};
 use futures::StreamExt;
+use serde_json::Value;
+use tokio::sync::watch;
 
 use crate::Api;
 use crate::pipeline::{Caller, ListOptions, store_error};
@@ -53,5 +55,14 @@ impl Client for LocalClient {
         let present = mirror.revision();
         let last = |resource: &&Arc<Resource>| Ok(mirror.last_change(&self.api.registry.of(resource)?.collection));
         Ok((present, resources.iter().map(last).collect::<Result<_, Status>>()?))
+    }
+
+    fn collections(&self) -> watch::Receiver<Collections> {
+        self.api.registry.collections.subscribe()
+    }
+
+    /// APIServices are not routed, so no such path exists.
+    async fn get_aggregated(&self, _: &str) -> Result<Value, Status> {
+        Err(Status::no_such_path())
     }
 }

@@ -1,12 +1,14 @@
 //! The kind table: each served resource with its rules and its place in the store.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use coracle_api::json::Json;
 use coracle_api::{FieldSelector, Filter, Object, Resource, Status, schema};
+use coracle_client::Collections;
 use coracle_kinds::Hooks;
 use serde_json::Value;
+use tokio::sync::watch;
 
 pub struct Kind {
     pub resource: Arc<Resource>,
@@ -62,6 +64,8 @@ pub struct Registry {
     /// In the order of discovery.
     all: Vec<Arc<Kind>>,
     by_version: HashMap<String, HashMap<String, Arc<Kind>>>,
+    /// What garbage collection, namespace deletion and quota follow.
+    pub collections: watch::Sender<Collections>,
 }
 
 impl Registry {
@@ -79,7 +83,10 @@ impl Registry {
                 collection: stored.to_string().into(),
             })
         };
-        let mut registry = Self { all: Resource::builtin().iter().map(row).collect(), by_version: HashMap::new() };
+        let (all, mut seen) = (Vec::from_iter(Resource::builtin().iter().map(row)), HashSet::new());
+        let watched = all.iter().filter(|kind| kind.resource.allows("watch") && seen.insert(kind.collection.clone()));
+        let collections = watch::Sender::new(watched.map(|kind| kind.resource.clone()).collect());
+        let mut registry = Self { all, by_version: HashMap::new(), collections };
         for kind in &registry.all {
             let version = registry.by_version.entry(kind.resource.api_version.clone()).or_default();
             version.insert(kind.resource.plural.clone(), kind.clone());

@@ -17,6 +17,7 @@ pub struct Subscription(#[expect(dead_code, reason = "held to keep the listener 
 /// A collection, kept current by a watch.
 pub struct Cache {
     pub resource: Arc<Resource>,
+    node_field: Option<usize>,
     contents: RwLock<Contents>,
     listeners: Mutex<Vec<Weak<Listener>>>,
     /// Absent until the first list.
@@ -28,16 +29,29 @@ struct Contents {
     objects: BTreeMap<Key, Arc<Object>>,
     by_owner: Index,
     by_node: Index,
+    /// Counts changes, to stamp the entries of the indexes.
+    changes: u64,
 }
 
 #[derive(Default)]
-struct Index(HashMap<String, BTreeSet<Key>>);
+struct Index(HashMap<String, Entry>);
+
+#[derive(Default)]
+struct Entry {
+    keys: BTreeSet<Key>,
+    stamp: u64,
+}
 
 impl Index {
-    fn set(&mut self, value: &str, key: &Key, present: bool) {
+    fn set(&mut self, value: &str, key: &Key, present: bool, stamp: u64) {
+        let entry = self.0.entry(value.to_owned()).or_default();
+        entry.stamp = stamp;
         if present {
-            self.0.entry(value.to_owned()).or_default().insert(key.clone());
-        } else if self.0.get_mut(value).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+            entry.keys.insert(key.clone());
+        } else {
+            entry.keys.remove(key);
+        }
+        if entry.keys.is_empty() {
             self.0.remove(value);
         }
     }
@@ -46,7 +60,14 @@ impl Index {
 impl Cache {
     pub(crate) fn new(resource: &Arc<Resource>) -> Self {
         let revision = watch::Sender::new(None);
-        Self { resource: resource.clone(), contents: RwLock::default(), listeners: Mutex::default(), revision }
+        let node_field = resource.selectable_fields().position(|(label, _)| label == "spec.nodeName");
+        Self {
+            resource: resource.clone(),
+            node_field,
+            contents: RwLock::default(),
+            listeners: Mutex::default(),
+            revision,
+        }
     }
 
     pub fn get(&self, key: &Key) -> Option<Arc<Object>> {
@@ -63,6 +84,15 @@ impl Cache {
             .collect()
     }
 
+    pub fn count(&self) -> usize {
+        self.contents.read().objects.len()
+    }
+
+    /// Differs after every change.
+    pub fn stamp(&self) -> u64 {
+        self.contents.read().changes
+    }
+
     pub fn views<K: Typed>(&self) -> Vec<View<K>> {
         self.list("").iter().filter_map(View::of).collect()
     }
@@ -77,9 +107,15 @@ impl Cache {
         self.indexed(|contents| contents.by_node.0.get(node))
     }
 
-    fn indexed(&self, keys: impl Fn(&Contents) -> Option<&BTreeSet<Key>>) -> Vec<Arc<Object>> {
+    /// Differs whenever [`Self::on_node`] may; absent if that is empty.
+    pub fn node_stamp(&self, node: &str) -> Option<u64> {
+        self.contents.read().by_node.0.get(node).map(|entry| entry.stamp)
+    }
+
+    fn indexed(&self, entry: impl Fn(&Contents) -> Option<&Entry>) -> Vec<Arc<Object>> {
         let contents = self.contents.read();
-        keys(&contents).into_iter().flatten().filter_map(|key| contents.objects.get(key).cloned()).collect()
+        let keys = entry(&contents).into_iter().flat_map(|entry| &entry.keys);
+        keys.filter_map(|key| contents.objects.get(key).cloned()).collect()
     }
 
     /// Calls `listener` after each change is in the cache. It must not block.
@@ -106,9 +142,9 @@ impl Cache {
     }
 
     pub(crate) fn apply(&self, object: Arc<Object>, deleted: bool) {
-        let node_field = self.resource.selectable_fields().position(|(label, _)| label == "spec.nodeName");
         let mut contents = self.contents.write();
-        let key = &object.meta.key;
+        contents.changes += 1;
+        let (key, stamp) = (&object.meta.key, contents.changes);
         let before =
             if deleted { contents.objects.remove(key) } else { contents.objects.insert(key.clone(), object.clone()) };
         for (version, present) in
@@ -116,10 +152,10 @@ impl Cache {
         {
             let owners = version.meta.owners.iter().map(|owner| owner.uid.as_str());
             for uid in owners.chain(version.meta.controller().is_none().then_some("")) {
-                contents.by_owner.set(uid, key, present);
+                contents.by_owner.set(uid, key, present, stamp);
             }
-            if let Some(field) = node_field {
-                contents.by_node.set(version.selectable(&self.resource, field), key, present);
+            if let Some(field) = self.node_field {
+                contents.by_node.set(version.selectable(&self.resource, field), key, present, stamp);
             }
         }
         drop(contents);
@@ -181,14 +217,25 @@ impl Caches {
         let id = format!("{}/{}?{fields}", resource.api_version, resource.plural);
         let start = || {
             let cache = Arc::new(Cache::new(resource));
-            let parts = (cache.clone(), self.client.clone(), fields.to_owned());
+            let parts = (cache.clone(), self.clone(), fields.to_owned(), id.clone());
             self.tasks.spawn("caches", move || {
-                let (cache, client, fields) = parts.clone();
-                async move { Ok(cache.follow(&*client, &fields).await?) }
+                let (cache, caches, fields, id) = parts.clone();
+                async move {
+                    match cache.follow(&*caches.client, &fields).await {
+                        // The kind is no longer served. Nobody is left waiting for it.
+                        Err(error) if error.is_not_found() => {
+                            caches.running.lock().remove(&id);
+                            cache.replace(Vec::new());
+                            cache.revision.send_replace(Some(Revision::MAX));
+                            Ok(())
+                        }
+                        outcome => Ok(outcome?),
+                    }
+                }
             });
             cache
         };
-        self.running.lock().entry(id).or_insert_with(start).clone()
+        self.running.lock().entry(id.clone()).or_insert_with(start).clone()
     }
 
     /// Waits until `caches` hold every change made so far, by anyone.
@@ -198,6 +245,6 @@ impl Caches {
         for (cache, revision) in caches.iter().zip(revisions) {
             cache.reached(revision).await;
         }
-        Ok(Snapshot { horizon, ..Snapshot::over(caches.clone()) })
+        Ok(Snapshot { horizon, ..Snapshot::over(caches.clone(), self.client.collections().borrow().clone()) })
     }
 }

@@ -15,10 +15,15 @@ pub use events::{Event, Recorder};
 use futures::stream::BoxStream;
 pub use node_api::{LogOptions, NodeApi};
 pub use request::{DeleteOptions, Propagation, Request, Verb};
+use serde_json::Value;
 pub use snapshot::Snapshot;
+use tokio::sync::watch;
 
 /// Batches of changes. It ends with an error when the watcher has to list again.
 pub type Changes = BoxStream<'static, Result<Vec<Change>, Status>>;
+
+/// Every collection that can be watched, once, in the first version that discovery lists.
+pub type Collections = Arc<[Arc<Resource>]>;
 
 /// The API, as one identity sees it.
 #[async_trait::async_trait]
@@ -33,4 +38,10 @@ pub trait Client: Send + Sync {
 
     /// The present revision, and that of the last change to each of `resources`.
     async fn last_changes(&self, resources: &[&Arc<Resource>]) -> Result<(Revision, Vec<Revision>), Status>;
+
+    /// Changes when kinds come or go.
+    fn collections(&self) -> watch::Receiver<Collections>;
+
+    /// The body that a GET brings from an API that another server provides, such as `metrics.k8s.io`.
+    async fn get_aggregated(&self, path_and_query: &str) -> Result<Value, Status>;
 }

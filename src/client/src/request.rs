@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use coracle_api::json::Json;
 use coracle_api::patch::PatchKind;
-use coracle_api::{Key, Meta, Resource, Revision, Typed};
+use coracle_api::{Key, Meta, Object, Resource, Revision, Typed, schema};
 use serde_json::{Value, json};
 
 /// A request about one object.
@@ -80,6 +80,27 @@ impl Request {
 
     pub fn update_status<K: Typed>(object: &K) -> Self {
         Self::update(K::resource(), object.encode()).at("status")
+    }
+
+    /// Lets `edit` change the status of `seen`. `None` if that leaves it as it is stored: nulls and zeros count as absent.
+    pub fn edit_status(resource: &Arc<Resource>, seen: &Object, edit: impl FnOnce(&mut Value)) -> Option<Self> {
+        let normal = |status: &Value| {
+            let mut alone = json!({"status": status});
+            // What does not fit the schema is for the server to refuse.
+            resource.schema.map(|root| schema::normalize(&mut alone, root));
+            alone["status"].take()
+        };
+        let mut object = seen.value();
+        let before = normal(&object["status"]);
+        edit(&mut object["status"]);
+        object["status"] = normal(&object["status"]);
+        (object["status"] != before).then(|| Self::update(resource, object).at("status"))
+    }
+
+    /// A strategic merge patch of this very object, whatever else has changed in it since `seen`.
+    pub fn merge_into(resource: &Arc<Resource>, seen: &Meta, mut patch: Value) -> Self {
+        patch["metadata"]["uid"] = json!(seen.uid);
+        Self::new(resource, &seen.key, Verb::Patch(PatchKind::Strategic, patch))
     }
 
     /// A merge patch that fails with a conflict if the object has changed since `seen`.

@@ -66,13 +66,19 @@ impl Controller for GarbageCollector {
     }
 
     fn inputs(&self) -> Vec<&'static Arc<Resource>> {
-        crate::stored_collections().filter(|resource| resource.plural != "events").collect()
+        Vec::new()
+    }
+
+    fn discovers(&self) -> Option<fn(&Resource) -> bool> {
+        Some(|resource| !resource.is("", "events") && resource.allows("delete"))
     }
 
     fn wakes(&self, resource: &Arc<Resource>, change: &Change, snapshot: &Snapshot) -> Vec<Key> {
         let meta = &change.object.meta;
+        let has_new_owners =
+            !meta.owners.is_empty() && change.before.as_ref().is_none_or(|old| old.meta.owners != meta.owners);
         let mut keys = Vec::from_iter(
-            (!change.deleted && (!meta.owners.is_empty() || meta.deleted.is_some())).then(|| key_of(resource, meta)),
+            (!change.deleted && (has_new_owners || meta.deleted.is_some())).then(|| key_of(resource, meta)),
         );
         if change.deleted || awaits_dependents(meta) {
             keys.extend(
@@ -94,9 +100,10 @@ impl Controller for GarbageCollector {
         keys
     }
 
-    fn plan(&self, key: &Key, snapshot: &Snapshot, _: Timestamp) -> Plan {
-        // Beyond the horizon its owners or dependents may not be visible yet. That change brings a wake-up of its own.
-        match locate(key, snapshot).filter(|(_, object)| object.meta.revision <= snapshot.horizon) {
+    fn plan(&self, key: &Key, snapshot: &Snapshot, now: Timestamp) -> Plan {
+        match locate(key, snapshot) {
+            // Its owners or dependents may not be visible yet.
+            Some((_, object)) if object.meta.revision > snapshot.horizon => Plan::default().waking_at(Some(now)),
             Some((resource, object)) if object.meta.deleted.is_some() => finish_deletion(resource, &object, snapshot),
             Some((resource, object)) => Plan::of(collect(resource, &object, snapshot)),
             None => Plan::default(),
@@ -208,6 +215,17 @@ mod tests {
         assert_eq!(run("configmaps/owner", &[waiting.clone(), child()]), [""; 0]);
         assert_eq!(run("secrets/child", &[waiting.clone(), child()]), ["delete secrets/child"]);
         assert_eq!(run("configmaps/owner", &[waiting]), ["patch configmaps/owner"]);
+    }
+
+    #[test]
+    fn a_cycle_is_broken_before_it_waits_for_itself() {
+        let waiting =
+            with(owner(Some("foregroundDeletion")), json!({"metadata": {"ownerReferences": owned_by(&child())}}));
+        let mut world = World::new(&[waiting, child()]);
+        for name in ["secrets/child", "configmaps/owner"] {
+            world.settle(&GarbageCollector, &Key::new("ns", name));
+        }
+        assert_eq!(world.objects, [Value::Null; 0]);
     }
 
     #[test]

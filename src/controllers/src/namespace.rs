@@ -1,17 +1,23 @@
 //! Empties a namespace that is being deleted, and then lets it go.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use coracle_api::access::OrEmpty;
+use coracle_api::json::Json;
 use coracle_api::time::Timestamp;
 use coracle_api::types::core::v1::Namespace;
-use coracle_api::{Change, Key, Resource, Typed};
+use coracle_api::{Change, Key, Object, Resource, Typed};
 use coracle_client::driver::{Controller, Plan};
 use coracle_client::{DeleteOptions, Propagation, Request, Snapshot};
+use serde_json::Value;
+
+use crate::conditions::Condition;
 
 const FINALIZER: &str = "kubernetes";
 
 pub struct Namespaces;
+
+type Content<'a> = (&'a Arc<Resource>, Arc<Object>);
 
 pub fn is_alive(key: &Key, snapshot: &Snapshot) -> bool {
     snapshot.cache(Namespace::resource()).get(key).is_some_and(|namespace| namespace.meta.deleted.is_none())
@@ -23,10 +29,11 @@ impl Controller for Namespaces {
     }
 
     fn inputs(&self) -> Vec<&'static Arc<Resource>> {
-        [Namespace::resource()]
-            .into_iter()
-            .chain(crate::stored_collections().filter(|resource| resource.namespaced))
-            .collect()
+        vec![Namespace::resource()]
+    }
+
+    fn discovers(&self) -> Option<fn(&Resource) -> bool> {
+        Some(|resource| resource.namespaced && resource.allows("delete"))
     }
 
     fn wakes(&self, resource: &Arc<Resource>, change: &Change, snapshot: &Snapshot) -> Vec<Key> {
@@ -36,38 +43,84 @@ impl Controller for Namespaces {
     }
 
     /// A namespace that has gone is emptied too: a create that was admitted in time may land after it.
-    fn plan(&self, key: &Key, snapshot: &Snapshot, _: Timestamp) -> Plan {
+    fn plan(&self, key: &Key, snapshot: &Snapshot, now: Timestamp) -> Plan {
         if is_alive(key, snapshot) {
             return Plan::default();
         }
         let namespaced = snapshot.caches().iter().filter(|cache| cache.resource.namespaced);
-        let mut content: Vec<_> = namespaced
+        let content: Vec<Content> = namespaced
             .flat_map(|cache| cache.list(&key.name).into_iter().map(|object| (&cache.resource, object)))
             .collect();
-        if content.is_empty() {
-            let held = snapshot.get::<Namespace>(key).filter(|namespace| {
-                namespace.spec.or_empty().finalizers.or_empty().iter().any(|name| name == FINALIZER)
-            });
-            return Plan::of(held.map(|namespace| {
-                let mut released = namespace.edit();
-                released
-                    .spec
-                    .get_or_insert_default()
-                    .finalizers
-                    .get_or_insert_default()
-                    .retain(|name| name != FINALIZER);
-                Request::update(Namespace::resource(), released.encode()).at("finalize")
-            }));
-        }
         // Pods go first, so that none runs without the policies and secrets that it was started with.
-        if content.iter().any(|(resource, _)| resource.is("", "pods")) {
-            content.retain(|(resource, _)| resource.is("", "pods"));
-        }
+        let has_pods = content.iter().any(|(resource, _)| resource.is("", "pods"));
         let options = DeleteOptions { propagation: Some(Propagation::Background), ..DeleteOptions::default() };
-        let untouched = content
+        let deletions: Vec<_> = content
             .iter()
-            .filter(|(_, object)| object.meta.deleted.is_none() && object.meta.revision <= snapshot.horizon);
-        Plan::of(untouched.map(|(resource, object)| Request::delete(resource, &object.meta, options.clone())))
+            .filter(|(resource, _)| !has_pods || resource.is("", "pods"))
+            .filter(|(_, object)| object.meta.deleted.is_none() && object.meta.revision <= snapshot.horizon)
+            .map(|(resource, object)| Request::delete(resource, &object.meta, options.clone()))
+            .collect();
+        let Some(namespace) = snapshot.cache(Namespace::resource()).get(key) else { return Plan::of(deletions) };
+        let failure = snapshot.last_failure.as_ref().filter(|error| !error.is_conflict() && !deletions.is_empty());
+        let mut value = namespace.value();
+        let kept: Vec<_> =
+            value["spec"]["finalizers"].texts().filter(|name| *name != FINALIZER).map(Value::from).collect();
+        let is_last_to_let_go = content.is_empty() && kept.is_empty() && namespace.meta.finalizers.is_empty();
+        // Only a deletion that has to wait is worth explaining.
+        let report = if (deletions.is_empty() || failure.is_some()) && !is_last_to_let_go {
+            let failure = failure.map_or("", |error| &error.message);
+            Request::edit_status(Namespace::resource(), &namespace, |status| explain(status, &content, failure, now))
+        } else {
+            None
+        };
+        if report.is_none() && content.is_empty() && kept.len() < value["spec"]["finalizers"].items().len() {
+            value["spec"]["finalizers"] = kept.into();
+            return Plan::of([Request::update(Namespace::resource(), value).at("finalize")]);
+        }
+        Plan::of(deletions.into_iter().chain(report))
+    }
+}
+
+fn tally(names: impl Iterator<Item = String>, relation: &str) -> String {
+    let mut counts = BTreeMap::<String, usize>::new();
+    names.for_each(|name| *counts.entry(name).or_default() += 1);
+    Vec::from_iter(counts.iter().map(|(name, count)| format!("{name} {relation} {count} resource instances")))
+        .join(", ")
+}
+
+fn explain(status: &mut Value, content: &[Content], failure: &str, now: Timestamp) {
+    let kinds = tally(content.iter().map(|(resource, _)| format!("{}.{}", resource.plural, resource.group)), "has");
+    let finalizers = tally(content.iter().flat_map(|(_, object)| object.meta.finalizers.clone()), "in");
+    for (kind, reason, message) in [
+        ("NamespaceDeletionDiscoveryFailure", "ResourcesDiscovered", "Every served kind is known"),
+        ("NamespaceDeletionGroupVersionParsingFailure", "ParsedGroupVersions", "Every group and version is understood"),
+    ] {
+        Condition::new(kind, false, reason, message).set(status, now);
+    }
+    for (kind, (good_reason, good), (bad_reason, bad), detail) in [
+        (
+            "NamespaceDeletionContentFailure",
+            ("ContentDeleted", "No deletion has failed"),
+            ("ContentDeletionFailed", "A deletion failed"),
+            failure,
+        ),
+        (
+            "NamespaceContentRemaining",
+            ("ContentRemoved", "Nothing is left"),
+            ("SomeResourcesRemain", "Some resources are remaining"),
+            &kinds,
+        ),
+        (
+            "NamespaceFinalizersRemaining",
+            ("ContentHasNoFinalizers", "No finalizer holds any content"),
+            ("SomeFinalizersRemain", "Some content in the namespace has finalizers remaining"),
+            &finalizers,
+        ),
+    ] {
+        match detail {
+            "" => Condition::new(kind, false, good_reason, good).set(status, now),
+            _ => Condition::new(kind, true, bad_reason, &format!("{bad}: {detail}")).set(status, now),
+        };
     }
 }
 
@@ -78,13 +131,23 @@ mod tests {
     use super::*;
     use crate::testing::*;
 
+    fn leaving() -> Value {
+        let rest = json!({"metadata": {"deletionTimestamp": stamp(0)}, "spec": {"finalizers": ["kubernetes"]}});
+        cluster_object("v1/Namespace/ns", rest)
+    }
+
     #[test]
     fn pods_go_first_and_the_namespace_last() {
-        let metadata = json!({"namespace": null, "deletionTimestamp": "2020-01-01T00:00:00Z"});
-        let namespace =
-            object("v1/Namespace/ns", json!({"metadata": metadata, "spec": {"finalizers": ["kubernetes"]}}));
-        let objects = [namespace, object("v1/Secret/s", json!({})), object("v1/Pod/p", json!({}))];
+        let objects = [leaving(), object("v1/Secret/s", json!({})), object("v1/Pod/p", json!({}))];
         let steps = [3, 2, 1].map(|count| summary(&plan(&Namespaces, &Key::cluster("ns"), &objects[..count], at(0))));
         assert_eq!(steps, [["delete pods/p"], ["delete secrets/s"], ["update namespaces/ns finalize"]]);
+    }
+
+    #[test]
+    fn what_holds_it_up_is_named() {
+        let held = object("v1/Pod/p", json!({"metadata": {"deletionTimestamp": stamp(0), "finalizers": ["a/b"]}}));
+        let plan = plan(&Namespaces, &Key::cluster("ns"), &[leaving(), held], at(0));
+        let message = &condition(written(&plan, "namespaces")[0], "NamespaceFinalizersRemaining")["message"];
+        assert!(message.text().ends_with("a/b in 1 resource instances"), "{message}");
     }
 }

@@ -1,5 +1,7 @@
 //! Which objects a controller's object owns: it adopts strays that its selector matches, and lets go of the rest.
 
+use std::sync::Arc;
+
 use coracle_api::json::Json;
 use coracle_api::meta::OwnerReference;
 use coracle_api::{Change, Key, LabelSelector, Meta, Object, Resource, Typed, View};
@@ -7,22 +9,22 @@ use coracle_client::{Request, Snapshot};
 use serde_json::{Value, json};
 
 pub fn controller_reference<K: Typed>(owner: &View<K>) -> OwnerReference {
+    reference_to(K::resource(), owner.meta())
+}
+
+pub fn reference_to(resource: &Resource, owner: &Meta) -> OwnerReference {
     OwnerReference {
-        api_version: K::resource().api_version.clone(),
-        kind: K::resource().kind.clone(),
-        name: owner.meta().key.name.to_string(),
-        uid: owner.meta().uid.clone(),
+        api_version: resource.api_version.clone(),
+        kind: resource.kind.clone(),
+        name: owner.key.name.to_string(),
+        uid: owner.uid.clone(),
         controller: Some(true),
         block_owner_deletion: Some(true),
     }
 }
 
 /// A patch of the object's owner references, which fails if they have changed meanwhile.
-pub fn edit_owners(
-    resource: &std::sync::Arc<Resource>,
-    object: &Object,
-    edit: impl FnOnce(&mut Vec<Value>),
-) -> Request {
+pub fn edit_owners(resource: &Arc<Resource>, object: &Object, edit: impl FnOnce(&mut Vec<Value>)) -> Request {
     let mut owners = object.value()["metadata"]["ownerReferences"].items().to_vec();
     edit(&mut owners);
     Request::patch(resource, &object.meta, json!({"metadata": {"ownerReferences": owners}}))
@@ -34,36 +36,55 @@ pub fn claim<O: Typed, K: Typed>(
     selector: &LabelSelector,
     snapshot: &Snapshot,
 ) -> Result<Vec<View<K>>, Vec<Request>> {
-    let (cache, meta) = (snapshot.cache(K::resource()), owner.meta());
-    let is_near = |object: &std::sync::Arc<Object>| object.meta.key.namespace == meta.key.namespace;
+    Ok(claim_objects(owner, K::resource(), &|it| selector.matches(&it.labels), snapshot)?
+        .iter()
+        .filter_map(View::of)
+        .collect())
+}
+
+/// As [`claim`], for any kind and any test of membership.
+pub fn claim_objects<O: Typed>(
+    owner: &View<O>,
+    resource: &Arc<Resource>,
+    belongs: &dyn Fn(&Meta) -> bool,
+    snapshot: &Snapshot,
+) -> Result<Vec<Arc<Object>>, Vec<Request>> {
+    let (cache, meta) = (snapshot.cache(resource), owner.meta());
+    let is_near = |object: &Arc<Object>| object.meta.key.namespace == meta.key.namespace;
     let controlled = cache
         .owned_by(&meta.uid)
         .into_iter()
         .filter(|object| object.meta.controller().is_some_and(|own| own.uid == meta.uid));
-    let (mut kept, strayed): (Vec<_>, Vec<_>) =
-        controlled.filter(is_near).partition(|object| selector.matches(&object.meta.labels));
+    let (mut kept, strayed): (Vec<_>, Vec<_>) = controlled.filter(is_near).partition(|object| belongs(&object.meta));
 
     let mut changes = Vec::new();
     if meta.deleted.is_none() {
         let without_owner = |owners: &mut Vec<Value>| owners.retain(|reference| reference["uid"] != *meta.uid);
-        changes.extend(strayed.iter().map(|object| edit_owners(K::resource(), object, without_owner)));
+        changes.extend(strayed.iter().map(|object| edit_owners(resource, object, without_owner)));
         // One that was orphaned after the horizon may be this owner's own, whose deletion is not visible yet.
-        let is_adoptable = |stray: &Meta| {
-            stray.deleted.is_none() && stray.revision <= snapshot.horizon && selector.matches(&stray.labels)
-        };
+        let is_adoptable =
+            |stray: &Meta| stray.deleted.is_none() && stray.revision <= snapshot.horizon && belongs(stray);
         for stray in cache.owned_by("").into_iter().filter(is_near).filter(|stray| is_adoptable(&stray.meta)) {
-            changes.push(edit_owners(K::resource(), &stray, |owners| {
+            changes.push(edit_owners(resource, &stray, |owners| {
                 without_owner(owners);
                 owners.push(json!(controller_reference(owner)));
             }));
         }
     }
     kept.sort_by_key(|object| object.meta.created);
-    if changes.is_empty() { Ok(kept.iter().filter_map(View::of).collect()) } else { Err(changes) }
+    if changes.is_empty() { Ok(kept) } else { Err(changes) }
 }
 
-/// The `O`s that a change to one of their possible dependents concerns: its controller, or all that might adopt it.
-pub fn owners_to_wake<O: Typed>(change: &Change, snapshot: &Snapshot, selector: fn(&O) -> LabelSelector) -> Vec<Key> {
+/// The `O`s that a change concerns: the changed one, or a dependent's controller, or all that might adopt it.
+pub fn owners_to_wake<O: Typed>(
+    changed: &Arc<Resource>,
+    change: &Change,
+    snapshot: &Snapshot,
+    selector: fn(&O) -> LabelSelector,
+) -> Vec<Key> {
+    if Arc::ptr_eq(changed, O::resource()) {
+        return vec![change.object.meta.key.clone()];
+    }
     let of_version = |meta: &Meta| match meta.controller() {
         Some(owner) => Vec::from_iter((owner.kind == O::resource().kind).then(|| meta.key.sibling(&owner.name))),
         None => {

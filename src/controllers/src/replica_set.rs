@@ -1,156 +1,149 @@
-use std::cmp::Reverse;
+//! ReplicaSets and ReplicationControllers, which differ only in how they select their pods.
+
+use std::collections::HashMap;
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use coracle_api::access::OrEmpty;
-use coracle_api::meta::ObjectMeta;
-use coracle_api::time::{self, Timestamp};
-use coracle_api::types::apps::v1::{ReplicaSet, ReplicaSetCondition, ReplicaSetStatus};
-use coracle_api::types::core::v1::Pod;
-use coracle_api::{Change, Key, LabelSelector, Resource, Typed, View, pod};
-use coracle_client::driver::{Controller, Plan, Step};
-use coracle_client::{DeleteOptions, Event, Request, Snapshot};
+use coracle_api::time::Timestamp;
+use coracle_api::types::apps::v1::ReplicaSet;
+use coracle_api::types::core::v1::{Pod, PodTemplateSpec, ReplicationController};
+use coracle_api::{Change, Key, LabelSelector, Meta, Resource, Typed, View, pod};
+use coracle_client::driver::{Controller, Plan};
+use coracle_client::{Request, Snapshot};
+use serde_json::{Value, json};
 
+use crate::conditions::{self, Condition};
 use crate::ownership;
+use crate::pods::{self, Availability, BURST};
 
-/// The most pods that one plan creates or deletes.
-const BURST: usize = 500;
+const FAILURE: &str = "ReplicaFailure";
 
-pub struct ReplicaSets;
+pub struct Replicas<K>(&'static str, PhantomData<K>);
 
-fn selector(set: &ReplicaSet) -> LabelSelector {
-    LabelSelector::from_typed(&set.spec.or_empty().selector)
+pub const REPLICA_SETS: Replicas<ReplicaSet> = Replicas("replicaset-controller", PhantomData);
+pub const REPLICATION_CONTROLLERS: Replicas<ReplicationController> = Replicas("replication-controller", PhantomData);
+
+pub struct Wanted<'a> {
+    replicas: Option<i32>,
+    min_ready_seconds: Option<i32>,
+    template: &'a PodTemplateSpec,
 }
 
-impl Controller for ReplicaSets {
+pub trait Replicated: Typed {
+    fn selector(&self) -> LabelSelector;
+    fn wanted(&self) -> Wanted<'_>;
+}
+
+impl Replicated for ReplicaSet {
+    fn selector(&self) -> LabelSelector {
+        LabelSelector::from_typed(&self.spec.or_empty().selector)
+    }
+
+    fn wanted(&self) -> Wanted<'_> {
+        let spec = self.spec.or_empty();
+        Wanted {
+            replicas: spec.replicas,
+            min_ready_seconds: spec.min_ready_seconds,
+            template: spec.template.or_empty(),
+        }
+    }
+}
+
+impl Replicated for ReplicationController {
+    fn selector(&self) -> LabelSelector {
+        LabelSelector::from_labels(self.spec.or_empty().selector.or_empty())
+    }
+
+    fn wanted(&self) -> Wanted<'_> {
+        let spec = self.spec.or_empty();
+        Wanted {
+            replicas: spec.replicas,
+            min_ready_seconds: spec.min_ready_seconds,
+            template: spec.template.or_empty(),
+        }
+    }
+}
+
+impl<K: Replicated> Controller for Replicas<K> {
     fn name(&self) -> &'static str {
-        "replicaset-controller"
+        self.0
     }
 
     fn inputs(&self) -> Vec<&'static Arc<Resource>> {
-        vec![ReplicaSet::resource(), Pod::resource()]
+        vec![K::resource(), Pod::resource()]
     }
 
     fn wakes(&self, resource: &Arc<Resource>, change: &Change, snapshot: &Snapshot) -> Vec<Key> {
-        if resource.kind == "Pod" {
-            ownership::owners_to_wake(change, snapshot, selector)
-        } else {
-            vec![change.object.meta.key.clone()]
-        }
+        ownership::owners_to_wake(resource, change, snapshot, K::selector)
     }
 
     fn plan(&self, key: &Key, snapshot: &Snapshot, now: Timestamp) -> Plan {
-        let Some(set) = snapshot.get::<ReplicaSet>(key) else { return Plan::default() };
-        let mut pods: Vec<View<Pod>> = match ownership::claim(&set, &selector(&set), snapshot) {
-            Ok(pods) => pods,
+        let Some(set) = snapshot.get::<K>(key) else { return Plan::default() };
+        let mut own: Vec<View<Pod>> = match ownership::claim(&set, &set.selector(), snapshot) {
+            Ok(own) => own,
             Err(changes) => return Plan::of(changes),
         };
-        pods.retain(|pod| pod::is_active(pod));
-        let wanted = if set.meta().deleted.is_some() {
-            pods.len()
+        own.retain(|pod| pod::is_active(pod));
+        let Wanted { replicas, min_ready_seconds, template } = set.wanted();
+        let wanted = if set.meta().deleted.is_some() { own.len() } else { replicas.unwrap_or(1).max(0) as usize };
+        let availability = Availability::new(min_ready_seconds, now);
+        let labels = LabelSelector::from_labels(template.metadata.or_empty().labels.or_empty());
+        let report = Request::edit_status(K::resource(), &set.object, |status| {
+            *status = json!({
+                "replicas": own.len(),
+                "fullyLabeledReplicas": own.iter().filter(|pod| labels.matches(&pod.meta().labels)).count(),
+                "readyReplicas": own.iter().filter(|pod| pod::is_ready(pod)).count(),
+                "availableReplicas": own.iter().filter(|pod| availability.holds(pod)).count(),
+                "observedGeneration": set.meta().generation,
+                "conditions": status["conditions"],
+            });
+            note_failure(status, snapshot, wanted.cmp(&own.len()), now);
+        });
+
+        let plan = Plan::of(report).waking_at(availability.next(&own));
+        if own.len() > wanted {
+            let crowds = crowds(set.meta(), K::resource(), snapshot);
+            let crowd = |pod: &Pod| crowds.get(pods::node_name(pod)).copied().unwrap_or(0);
+            own.sort_by_cached_key(|pod| pods::worth_keeping(pod, crowd(pod)));
+            plan.then(own.iter().take((own.len() - wanted).min(BURST)).map(|pod| pods::delete(&set, pod)))
         } else {
-            set.spec.or_empty().replicas.unwrap_or(1).max(0) as usize
-        };
-
-        let (mut status, next_available) = status(&set, &pods, now);
-        status.conditions = failure(&set, snapshot, wanted.cmp(&pods.len()), now);
-        let report = (set.status.as_ref() != Some(&status))
-            .then(|| Request::update_status(&ReplicaSet { status: Some(status), ..set.edit() }));
-
-        pods.sort_by_cached_key(worth_keeping);
-        let deletes = pods.iter().take(pods.len().saturating_sub(wanted).min(BURST)).map(|pod| delete(&set, pod));
-        let creates = (0..wanted.saturating_sub(pods.len()).min(BURST)).map(|_| create(&set));
-        Plan::of(report).then(deletes).then(creates).waking_at(next_available)
+            let template = pods::template_of(&set);
+            let missing = 0..(wanted - own.len()).min(BURST);
+            plan.then(missing.map(|_| pods::create(&set, pods::from_template(&set, &template))))
+        }
     }
 }
 
-fn create(set: &View<ReplicaSet>) -> Step {
-    let template = set.spec.or_empty().template.or_empty();
-    let ObjectMeta { labels, annotations, finalizers, .. } = template.metadata.or_empty().clone();
-    let metadata = ObjectMeta {
-        generate_name: Some(format!("{}-", set.meta().key.name)),
-        namespace: set.metadata.namespace.clone(),
-        owner_references: Some(vec![ownership::controller_reference(set)]),
-        labels,
-        annotations,
-        finalizers,
-        ..ObjectMeta::default()
+/// How many active pods each node has of this set and of its controller's other sets.
+fn crowds(set: &Meta, resource: &Arc<Resource>, snapshot: &Snapshot) -> HashMap<String, usize> {
+    let sets = match set.controller() {
+        Some(parent) => snapshot.cache(resource).owned_by(&parent.uid).iter().map(|it| it.meta.uid.clone()).collect(),
+        None => vec![set.uid.clone()],
     };
-    Request::create(Pod::resource(), Pod { metadata, spec: template.spec.clone(), status: None }.encode())
-        .announced(Event::normal(ReplicaSet::resource(), set.meta(), "SuccessfulCreate", "Created pod: {name}"))
-        .or_warn(Event::warning(ReplicaSet::resource(), set.meta(), "FailedCreate", "Error creating: "))
-}
-
-fn delete(set: &View<ReplicaSet>, pod: &View<Pod>) -> Step {
-    Request::delete(Pod::resource(), pod.meta(), DeleteOptions::default())
-        .announced(Event::normal(ReplicaSet::resource(), set.meta(), "SuccessfulDelete", "Deleted pod: {name}"))
-        .or_warn(Event::warning(ReplicaSet::resource(), set.meta(), "FailedDelete", "Error deleting: "))
-}
-
-fn ready_since(pod: &Pod) -> Option<Timestamp> {
-    let ready = pod::condition(pod, "Ready").filter(|ready| ready.status == "True")?;
-    Some(ready.last_transition_time.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0))
-}
-
-/// The pods that sort first are deleted first.
-fn worth_keeping(pod: &View<Pod>) -> impl Ord + use<> {
-    let status = pod.status.or_empty();
-    let cost = pod.metadata.annotations.or_empty().get("controller.kubernetes.io/pod-deletion-cost");
-    (
-        pod.spec.or_empty().node_name.is_some(),
-        ["Pending", "Unknown", "Running"].iter().position(|phase| *phase == status.phase.or_empty()),
-        pod::is_ready(pod),
-        cost.and_then(|cost| cost.parse::<i32>().ok()).unwrap_or(0),
-        Reverse(ready_since(pod)),
-        Reverse(status.container_statuses.or_empty().iter().map(|container| container.restart_count).max()),
-        Reverse(pod.meta().created),
-    )
-}
-
-/// Also returns when the next ready pod becomes available.
-fn status(set: &View<ReplicaSet>, pods: &[View<Pod>], now: Timestamp) -> (ReplicaSetStatus, Option<Timestamp>) {
-    let spec = set.spec.or_empty();
-    let wait = spec.min_ready_seconds.unwrap_or(0).into();
-    let available_at: Vec<_> = pods.iter().filter_map(|pod| Some(time::after(ready_since(pod)?, wait))).collect();
-    let is_waiting = |time: &&Timestamp| wait > 0 && **time > now;
-    let template_labels = LabelSelector::from_labels(spec.template.or_empty().metadata.or_empty().labels.or_empty());
-    let count = |count: usize| (count > 0).then_some(count as i32);
-    let status = ReplicaSetStatus {
-        replicas: pods.len() as i32,
-        fully_labeled_replicas: count(pods.iter().filter(|pod| template_labels.matches(&pod.meta().labels)).count()),
-        ready_replicas: count(available_at.len()),
-        available_replicas: count(available_at.len() - available_at.iter().filter(is_waiting).count()),
-        observed_generation: set.metadata.generation,
-        ..ReplicaSetStatus::default()
-    };
-    (status, available_at.iter().filter(is_waiting).min().copied())
+    let related = sets.iter().flat_map(|uid| snapshot.cache(Pod::resource()).owned_by(uid));
+    let mut crowds = HashMap::new();
+    for pod in related.filter_map(|pod| View::<Pod>::of(&pod)).filter(|pod| pod::is_active(pod)) {
+        *crowds.entry(pods::node_name(&pod).to_owned()).or_default() += 1;
+    }
+    crowds
 }
 
 /// The condition stays as it was first set, until the count is right.
-fn failure(
-    set: &ReplicaSet,
-    snapshot: &Snapshot,
-    wanted: std::cmp::Ordering,
-    now: Timestamp,
-) -> Option<Vec<ReplicaSetCondition>> {
-    let mut conditions = set.status.or_empty().conditions.or_empty().to_vec();
-    let is_failure = |condition: &ReplicaSetCondition| condition.type_ == "ReplicaFailure";
+fn note_failure(status: &mut Value, snapshot: &Snapshot, wanted: std::cmp::Ordering, now: Timestamp) {
     match snapshot.last_failure.as_ref().filter(|error| !error.is_conflict()) {
-        _ if wanted.is_eq() => conditions.retain(|condition| !is_failure(condition)),
-        Some(error) if !conditions.iter().any(is_failure) => conditions.push(ReplicaSetCondition {
-            type_: "ReplicaFailure".into(),
-            status: "True".into(),
-            reason: Some(if wanted.is_gt() { "FailedCreate" } else { "FailedDelete" }.into()),
-            message: Some(error.message.clone()),
-            last_transition_time: Some(time::whole_seconds(now)),
-        }),
+        _ if wanted.is_eq() => conditions::remove(status, FAILURE),
+        Some(error) if !conditions::holds(status, FAILURE) => {
+            let reason = if wanted.is_gt() { "FailedCreate" } else { "FailedDelete" };
+            Condition::new(FAILURE, true, reason, &error.message).set(status, now);
+        }
         _ => {}
     }
-    (!conditions.is_empty()).then_some(conditions)
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use coracle_api::time;
 
     use super::*;
     use crate::testing::*;
@@ -173,7 +166,7 @@ mod tests {
     }
 
     fn run(objects: &[Value], now: i64) -> Plan {
-        plan(&ReplicaSets, &Key::new("ns", "web"), objects, at(now))
+        plan(&REPLICA_SETS, &Key::new("ns", "web"), objects, at(now))
     }
 
     #[test]
@@ -200,5 +193,22 @@ mod tests {
         assert_eq!(summary(&plan), ["patch pods/relabelled", "patch pods/stray"]);
         let owners: Vec<_> = written(&plan, "pods").iter().map(|patch| &patch["metadata"]["ownerReferences"]).collect();
         assert_eq!(owners, [&json!([]), &owned_by(&set(0))]);
+    }
+
+    #[test]
+    fn of_equal_pods_those_on_a_crowded_node_go_first() {
+        let on = |name: &str, node: &str| with(pod(name, "web", Some(1)), json!({"spec": {"nodeName": node}}));
+        let plan = run(&[set(2), on("a", "quiet"), on("b", "crowded"), on("c", "crowded")], 100);
+        assert_eq!(summary(&plan)[1..], ["delete pods/b"]);
+    }
+
+    #[test]
+    fn a_replication_controller_reports_a_refused_create() {
+        let spec = json!({"replicas": 1, "selector": {"app": "web"}, "template": set(0)["spec"]["template"]});
+        let mut snapshot = Snapshot::from_objects(&[object("v1/ReplicationController/web", json!({"spec": spec}))]);
+        snapshot.last_failure = Some(coracle_api::Status::bad_request("exceeded quota"));
+        let plan = REPLICATION_CONTROLLERS.plan(&Key::new("ns", "web"), &snapshot, at(0));
+        assert_eq!(summary(&plan), ["update replicationcontrollers/web status", "create pods/"]);
+        assert_eq!(condition(written(&plan, "replicationcontrollers")[0], "ReplicaFailure")["reason"], "FailedCreate");
     }
 }

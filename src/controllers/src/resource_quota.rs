@@ -21,7 +21,11 @@ impl Controller for ResourceQuotas {
     }
 
     fn inputs(&self) -> Vec<&'static Arc<Resource>> {
-        crate::stored_collections().filter(|resource| resource.namespaced && resource.plural != "events").collect()
+        vec![quotas()]
+    }
+
+    fn discovers(&self) -> Option<fn(&Resource) -> bool> {
+        Some(|resource| resource.namespaced && !resource.is("", "events"))
     }
 
     fn wakes(&self, resource: &Arc<Resource>, change: &Change, snapshot: &Snapshot) -> Vec<Key> {
@@ -29,13 +33,13 @@ impl Controller for ResourceQuotas {
         if is_edit && !quota::is_measured(resource) && !resource.is("", "resourcequotas") {
             return Vec::new();
         }
-        snapshot.cache(quotas()).list(&change.object.meta.key.namespace).iter().map(|it| it.meta.key.clone()).collect()
+        crate::keys(snapshot, quotas(), &change.object.meta.key.namespace)
     }
 
     fn plan(&self, key: &Key, snapshot: &Snapshot, now: Timestamp) -> Plan {
         let Some(mut limits) = snapshot.cache(quotas()).get(key).map(|it| it.value()) else { return Plan::default() };
         let (hard, mut used, mut wake_at) = (limits["spec"]["hard"].clone(), Amounts::new(), None);
-        for resource in self.inputs() {
+        for resource in snapshot.caches().iter().map(|cache| &cache.resource) {
             let counted: Vec<_> = hard.entries().filter(|(name, _)| quota::is_used_by(name, resource)).collect();
             if counted.is_empty() {
                 continue;

@@ -19,7 +19,7 @@ const BACKDATE: Duration = Duration::hours(1);
 
 pub struct Authority {
     pub certificate_pem: String,
-    issuer: Issuer<'static, KeyPair>,
+    pub(crate) issuer: Issuer<'static, KeyPair>,
 }
 
 /// A certificate and its key, in PEM.
@@ -50,7 +50,7 @@ pub(crate) fn load_or_create_key(path: &Path) -> Result<KeyPair, Error> {
     load_key(path)
 }
 
-fn parameters(common_name: &str, life: Duration, hosts: &[String]) -> Result<CertificateParams, Error> {
+pub(crate) fn parameters(common_name: &str, life: Duration, hosts: &[String]) -> Result<CertificateParams, Error> {
     let mut parameters = CertificateParams::new(hosts)?;
     let now = OffsetDateTime::UNIX_EPOCH + Duration::seconds(coracle_api::time::now().as_second());
     (parameters.not_before, parameters.not_after) = (now - BACKDATE, now + life);

@@ -3,6 +3,7 @@
 mod authority;
 pub mod jwt;
 mod kubeconfig;
+mod signing_request;
 mod tls;
 mod version_one;
 
@@ -11,6 +12,7 @@ use std::path::Path;
 pub use authority::{Authority, Credential};
 use coracle_host::files;
 pub use kubeconfig::kubeconfig;
+pub use signing_request::{SigningRequest, expiry};
 pub use tls::{ClientVerifier, install_tls_provider, server_config};
 
 #[derive(Debug, thiserror::Error)]
@@ -19,6 +21,8 @@ pub enum Error {
     Io(#[from] std::io::Error),
     #[error("cannot issue a certificate: {0}")]
     Issue(#[from] rcgen::Error),
+    #[error("cannot issue a certificate for the usage {0:?}")]
+    Usage(String),
     #[error("cannot set up TLS: {0}")]
     Tls(String),
     #[error("cannot sign a token: the kernel gives no random numbers")]

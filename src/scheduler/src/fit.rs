@@ -1,114 +1,129 @@
-//! Whether a pod fits a node, and how well.
+//! Whether a pod fits a node. The reasons are in the words that users search for.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use coracle_api::access::OrEmpty;
-use coracle_api::pod::{self, Amounts};
-use coracle_api::types::core::v1::{Node, NodeSelectorRequirement, NodeSelectorTerm, Pod, PodSpec, Taint};
-use coracle_api::{LabelSelector, Labels, Quantity, View};
+use coracle_api::types::core::v1::{Pod, PodSpec, Taint};
+use coracle_api::{placement, pod};
+use coracle_client::Snapshot;
 
-pub struct Candidate {
-    pub node: View<Node>,
-    allocatable: Amounts,
-    pub used: Amounts,
+use crate::affinity::Neighbours;
+use crate::cluster::{Candidate, Resident};
+use crate::spread::Spread;
+use crate::volumes::{Reservations, Storage};
+
+pub struct Objection {
+    pub reasons: Vec<Cow<'static, str>>,
+    /// Whether evicting pods from the node might lift it.
+    pub is_curable: bool,
 }
 
-/// A pod's requests, and the one place that it takes.
-pub fn needs(spec: &PodSpec) -> Amounts {
-    let mut needs = pod::requests(spec);
-    needs.retain(|_, amount| !amount.is_zero());
-    needs.insert("pods".into(), Quantity::from_units(1));
-    needs
+pub type Verdict = Result<(), Objection>;
+
+pub fn require(holds: bool, reason: &'static str) -> Verdict {
+    if holds { Ok(()) } else { Err(Objection { reasons: vec![reason.into()], is_curable: false }) }
 }
 
-/// A hard constraint that would otherwise be ignored.
-pub fn unsupported(spec: &PodSpec) -> Option<&'static str> {
-    let affinity = spec.affinity.as_ref();
-    let together = affinity
-        .and_then(|all| all.pod_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref());
-    let apart = affinity
-        .and_then(|all| all.pod_anti_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref());
-    let spreads =
-        spec.topology_spread_constraints.or_empty().iter().any(|spread| spread.when_unsatisfiable == "DoNotSchedule");
-    let fields = [
-        (together.is_some(), "required podAffinity"),
-        (apart.is_some(), "required podAntiAffinity"),
-        (spreads, "topologySpreadConstraints with DoNotSchedule"),
-    ];
-    fields.into_iter().find_map(|(is_set, field)| is_set.then_some(field))
+/// For what other pods stand in the way of.
+pub fn require_room(holds: bool, reason: &'static str) -> Verdict {
+    require(holds, reason).map_err(|objection| Objection { is_curable: true, ..objection })
 }
 
-impl Candidate {
-    pub fn new(node: View<Node>, residents: impl Iterator<Item = View<Pod>>) -> Self {
-        let mut used = Amounts::new();
-        residents.filter(|pod| !pod::is_finished(pod)).for_each(|pod| pod::add(&mut used, &needs(pod.spec.or_empty())));
-        Self { allocatable: pod::amounts(&node.status.or_empty().allocatable), node, used }
+pub fn explain<'a>(nodes: usize, reasons: impl Iterator<Item = &'a str>) -> String {
+    let mut counts = BTreeMap::<&str, usize>::new();
+    reasons.for_each(|reason| *counts.entry(reason).or_default() += 1);
+    let mut listed: Vec<_> = counts.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
+    listed.sort();
+    format!("0/{nodes} nodes are available: {}.", listed.join(", "))
+}
+
+/// Whether another pod's arrival may let this one fit.
+pub fn depends_on_neighbours(pod: &Pod) -> bool {
+    let spec = pod.spec.or_empty();
+    spec.affinity.or_empty().pod_affinity.is_some() || spec.topology_spread_constraints.is_some()
+}
+
+pub fn tolerates(spec: &PodSpec, node: &Candidate) -> bool {
+    let mut taints = node.node.spec.or_empty().taints.or_empty().iter();
+    taints.all(|taint| taint.effect == "PreferNoSchedule" || pod::tolerates(spec.tolerations.or_empty(), taint))
+}
+
+/// A waiting pod, and what is worked out once for all nodes.
+pub struct Applicant<'a> {
+    pub own: &'a Resident,
+    pub spec: &'a PodSpec,
+    pub storage: Storage<'a>,
+    pub neighbours: Neighbours<'a>,
+    spread: Spread,
+}
+
+impl<'a> Applicant<'a> {
+    /// Or why no node at all will do.
+    pub fn new(
+        own: &'a Resident,
+        nodes: &[Arc<Candidate>],
+        reserved: &Reservations,
+        snapshot: &'a Snapshot,
+    ) -> Result<Self, String> {
+        let spec = own.pod.spec.or_empty();
+        if spec.resource_claims.is_some() {
+            return Err("this release of Coracle allocates no devices; remove spec.resourceClaims".into());
+        }
+        let (storage, neighbours) =
+            (Storage::new(own, nodes, reserved, snapshot)?, Neighbours::new(own, nodes, snapshot));
+        Ok(Self { own, spec, storage, neighbours, spread: Spread::required(&own.pod, nodes) })
     }
 
-    fn free(&self, resource: &str) -> Quantity {
-        self.allocatable.get(resource).copied().unwrap_or_default()
-            - self.used.get(resource).copied().unwrap_or_default()
-    }
-
-    /// In the words that users search for. Empty if the pod fits.
-    pub fn objections(&self, spec: &PodSpec, needs: &Amounts) -> Vec<String> {
-        let (node, tolerations) = (self.node.spec.or_empty(), spec.tolerations.or_empty());
+    /// As if `evicted`, which are among the node's residents, were gone.
+    pub fn check(&self, node: &Candidate, evicted: &[&Resident]) -> Verdict {
         let cordon = || Taint {
             key: "node.kubernetes.io/unschedulable".into(),
             effect: "NoSchedule".into(),
             ..Taint::default()
         };
-        if node.unschedulable == Some(true) && !pod::tolerates(tolerations, &cordon()) {
-            return vec!["node(s) were unschedulable".into()];
-        }
-        if let Some(taint) = node
-            .taints
-            .or_empty()
-            .iter()
-            .find(|taint| taint.effect != "PreferNoSchedule" && !pod::tolerates(tolerations, taint))
-        {
-            return vec![format!("node(s) had untolerated taint {{{}: {}}}", taint.key, taint.value.or_empty())];
-        }
-        let required = spec
-            .affinity
-            .as_ref()
-            .and_then(|all| all.node_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref());
-        if !LabelSelector::from_labels(spec.node_selector.or_empty()).matches(&self.node.meta().labels)
-            || required.is_some_and(|required| !required.node_selector_terms.iter().any(|term| self.matches(term)))
-        {
-            return vec!["node(s) didn't match Pod's node affinity/selector".into()];
-        }
-        let short = needs.iter().filter(|(resource, amount)| **amount > self.free(resource));
-        short
-            .map(
-                |(resource, _)| {
-                    if resource == "pods" { "Too many pods".into() } else { format!("Insufficient {resource}") }
-                },
-            )
-            .collect()
+        let is_open = node.node.spec.or_empty().unschedulable != Some(true);
+        require(is_open || pod::tolerates(self.spec.tolerations.or_empty(), &cordon()), "node(s) were unschedulable")?;
+        require(tolerates(self.spec, node), "node(s) had untolerated taint(s)")?;
+        require(
+            placement::selects_node(self.spec, node.node.meta()),
+            "node(s) didn't match Pod's node affinity/selector",
+        )?;
+        require_room(
+            !self.own.has_host_ports || self.has_ports(node, evicted),
+            "node(s) didn't have free ports for the requested pod ports",
+        )?;
+        self.check_resources(node, evicted)?;
+        self.storage.check(node, evicted)?;
+        self.spread.check(node, evicted)?;
+        self.neighbours.check(node, evicted)
     }
 
-    /// An empty term matches no node.
-    fn matches(&self, term: &NodeSelectorTerm) -> bool {
-        let all_hold = |requirements: &[NodeSelectorRequirement], labels: &Labels| {
-            let mut selector = LabelSelector::default();
-            requirements
-                .iter()
-                .for_each(|each| selector.require(&each.key, &each.operator, each.values.or_empty().to_vec()));
-            selector.matches(labels)
-        };
-        let (meta, expressions, fields) =
-            (self.node.meta(), term.match_expressions.or_empty(), term.match_fields.or_empty());
-        expressions.len() + fields.len() > 0
-            && all_hold(expressions, &meta.labels)
-            && all_hold(fields, &Labels::from([("metadata.name".into(), meta.key.name.to_string())]))
+    fn has_ports(&self, node: &Candidate, evicted: &[&Resident]) -> bool {
+        let mut taken =
+            staying(&node.particular, evicted).flat_map(|other| placement::host_ports(other.pod.spec.or_empty()));
+        !taken.any(|taken| placement::host_ports(self.spec).any(|wanted| placement::ports_collide(wanted, taken)))
     }
 
-    /// The emptiest node scores highest.
-    pub fn room_left(&self, needs: &Amounts) -> i128 {
-        let share = |resource: &str| {
-            let left = self.free(resource) - needs.get(resource).copied().unwrap_or_default();
-            i128::from(left.millis()) * 1000
-                / self.allocatable.get(resource).map_or(1, |all| all.millis().max(1)) as i128
-        };
-        ["cpu", "memory", "pods"].into_iter().map(share).sum()
+    fn check_resources(&self, node: &Candidate, evicted: &[&Resident]) -> Verdict {
+        let mut objection = Objection { reasons: Vec::new(), is_curable: true };
+        if node.residents.len() - evicted.len() >= node.most_pods {
+            objection.reasons.push("Too many pods".into());
+        }
+        for name in ["cpu", "memory"].into_iter().chain(self.own.requests.others.keys().map(String::as_str)) {
+            let (wanted, all) = (self.own.requests.get(name), node.allocatable.get(name));
+            let used =
+                evicted.iter().fold(node.used.get(name), |used, gone| used.saturating_sub(gone.requests.get(name)));
+            if wanted > 0 && wanted > all.saturating_sub(used) {
+                objection.reasons.push(format!("Insufficient {name}").into());
+                objection.is_curable &= wanted <= all;
+            }
+        }
+        if objection.reasons.is_empty() { Ok(()) } else { Err(objection) }
     }
+}
+
+pub fn staying<'a>(residents: &'a [Arc<Resident>], evicted: &[&Resident]) -> impl Iterator<Item = &'a Resident> {
+    residents.iter().map(Arc::as_ref).filter(|resident| !evicted.iter().any(|gone| std::ptr::eq(*gone, *resident)))
 }

@@ -1,22 +1,64 @@
-//! Gives pods their nodes. One plan places every waiting pod, so the cost of reading the nodes is shared.
+//! Gives pods their nodes. One plan places a batch of waiting pods, and its bindings are written together.
 
+mod affinity;
+mod cluster;
 mod fit;
+mod preemption;
+mod score;
+mod spread;
+mod steps;
+#[cfg(test)]
+mod tests;
+mod volumes;
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use cluster::{Candidate, Resident};
 use coracle_api::access::OrEmpty;
-use coracle_api::time::{self, Timestamp};
-use coracle_api::types::core::v1::{Node, Pod, PodCondition};
+use coracle_api::time::Timestamp;
+use coracle_api::types::apps::v1::{ReplicaSet, StatefulSet};
+use coracle_api::types::core::v1::{Node, Pod, ReplicationController, Service};
+use coracle_api::types::policy::v1::PodDisruptionBudget;
 use coracle_api::{Change, Key, Resource, Typed, View, pod};
+use coracle_client::Snapshot;
 use coracle_client::driver::{Controller, Plan, Step};
-use coracle_client::{Event, Request, Snapshot, Verb};
-use fit::Candidate;
-use serde_json::json;
+use fit::Applicant;
+use preemption::Preemption;
+use volumes::Reservations;
 
 const NAME: &str = "default-scheduler";
+/// So that an urgent pod does not wait for a long queue to be written.
+const BATCH: usize = 512;
 
 pub struct Scheduler;
+
+/// What spares the next plan work. All of it can be worked out again.
+#[derive(Default)]
+struct Memory {
+    /// As the snapshot had them.
+    nodes: Vec<Arc<Candidate>>,
+    /// Where the plan set room aside.
+    promises: Vec<(Key, Arc<str>)>,
+    /// The pods that fitted nowhere, by UID.
+    stuck: HashMap<String, View<Pod>>,
+    surroundings_stamp: u64,
+}
+
+/// The inputs, beside pods and nodes, in which any change may let a pod fit.
+fn surroundings() -> impl Iterator<Item = &'static Arc<Resource>> {
+    volumes::inputs().into_iter().chain([Resource::named("v1", "namespaces")])
+}
+
+fn is_waiting(pod: &View<Pod>) -> bool {
+    let spec = pod.spec.or_empty();
+    pod::is_active(pod) && spec.scheduler_name.or_empty() == NAME && spec.scheduling_gates.is_none()
+}
+
+fn nominated_node(pod: &Pod) -> &str {
+    pod.status.or_empty().nominated_node_name.or_empty()
+}
 
 impl Controller for Scheduler {
     fn name(&self) -> &'static str {
@@ -24,159 +66,115 @@ impl Controller for Scheduler {
     }
 
     fn inputs(&self) -> Vec<&'static Arc<Resource>> {
-        vec![Pod::resource(), Node::resource()]
+        let groups =
+            [Service::resource(), ReplicaSet::resource(), ReplicationController::resource(), StatefulSet::resource()];
+        [Pod::resource(), Node::resource(), PodDisruptionBudget::resource()]
+            .into_iter()
+            .chain(groups)
+            .chain(surroundings())
+            .collect()
     }
 
     fn wakes(&self, resource: &Arc<Resource>, change: &Change, _: &Snapshot) -> Vec<Key> {
-        // A pod that has its node matters again only when it frees its room.
-        let holds_room =
-            |pod: View<Pod>| !change.deleted && pod.spec.or_empty().node_name.is_some() && !pod::is_finished(&pod);
-        let is_pod = resource.kind == "Pod";
-        Vec::from_iter((!(is_pod && View::of(&change.object).is_some_and(holds_room))).then(Key::default))
+        let matters = match (resource.kind.as_str(), &change.before) {
+            ("Pod", Some(before)) if !change.deleted => {
+                View::of(before).zip(View::of(&change.object)).is_none_or(|(old, new)| !cluster::is_alike(&old, &new))
+            }
+            ("Pod" | "Node", _) => true,
+            _ => surroundings().any(|own| Arc::ptr_eq(own, resource)),
+        };
+        Vec::from_iter(matters.then(Key::default))
     }
 
     fn plan(&self, _: &Key, snapshot: &Snapshot, now: Timestamp) -> Plan {
-        let pods = snapshot.cache(Pod::resource());
-        let is_ours = |pod: &View<Pod>| {
-            pod::is_active(pod)
-                && pod.spec.or_empty().scheduler_name.or_empty() == NAME
-                && pod.spec.or_empty().scheduling_gates.is_none()
+        let blank = Memory::default();
+        let earlier = snapshot.recall().unwrap_or(&blank);
+        let surroundings_stamp = surroundings().map(|resource| snapshot.cache(resource).stamp()).sum();
+        let (nodes, news) = cluster::refresh(&earlier.nodes, snapshot);
+        let is_kept = |(key, node): &(Key, Arc<str>)| {
+            let is_there =
+                |pod: View<Pod>| pod.spec.or_empty().node_name.as_deref().unwrap_or(nominated_node(&pod)) == &**node;
+            snapshot.get(key).is_some_and(is_there)
         };
-        let mut waiting: Vec<_> = pods.on_node("").iter().filter_map(View::of).filter(is_ours).collect();
-        if waiting.is_empty() {
-            return Plan::default();
+        let retries_all = news.may_have_room
+            || surroundings_stamp != earlier.surroundings_stamp
+            || snapshot.last_failure.is_some()
+            || !earlier.promises.iter().all(is_kept);
+
+        let mut waiting: Vec<View<Pod>> = snapshot.on_node("").into_iter().filter(is_waiting).collect();
+        waiting.sort_by_key(|pod| {
+            (Reverse(pod.spec.or_empty().priority.unwrap_or(0)), nominated_node(pod).is_empty(), pod.meta().created)
+        });
+        let memory = Memory { nodes: nodes.clone(), surroundings_stamp, ..Memory::default() };
+        let mut round =
+            Round { snapshot, now, nodes, memory, reservations: Reservations::default(), steps: Vec::new() };
+        for pod in waiting {
+            let is_known = earlier.stuck.get(&pod.meta().uid).is_some_and(|then| cluster::is_alike(then, &pod));
+            if is_known && !retries_all && !(news.has_arrivals && fit::depends_on_neighbours(&pod)) {
+                round.memory.stuck.insert(pod.meta().uid.clone(), pod);
+            } else if round.steps.len() < BATCH {
+                round.place(pod);
+            }
         }
-        waiting.sort_by_key(|pod| (std::cmp::Reverse(pod.spec.or_empty().priority.unwrap_or(0)), pod.meta().created));
-        let with_its_pods = |node: View<Node>| {
-            let residents = pods.on_node(&node.meta().key.name);
-            Candidate::new(node, residents.iter().filter_map(View::of))
+        let is_cut_short = round.steps.len() >= BATCH && snapshot.last_failure.is_none();
+        Plan::of(round.steps).waking_at(is_cut_short.then_some(now)).remembering(round.memory)
+    }
+}
+
+struct Round<'a> {
+    snapshot: &'a Snapshot,
+    now: Timestamp,
+    /// With the pods that this round has placed.
+    nodes: Vec<Arc<Candidate>>,
+    memory: Memory,
+    reservations: Reservations,
+    steps: Vec<Step>,
+}
+
+impl Round<'_> {
+    fn place(&mut self, pod: View<Pod>) {
+        let resident = Arc::new(Resident::new(pod.clone()));
+        let count = self.nodes.len();
+        let applicant = match Applicant::new(&resident, &self.nodes, &self.reservations, self.snapshot) {
+            _ if count == 0 => return self.give_up(pod, "no nodes available to schedule pods".into()),
+            Err(why) => return self.give_up(pod, format!("0/{count} nodes are available: {why}.")),
+            // An earlier pod of this round has decided where the claim will be, which the next round will see.
+            Ok(applicant) if applicant.storage.is_contested => return,
+            Ok(applicant) => applicant,
         };
-        let mut nodes: Vec<_> = snapshot.list("").into_iter().map(with_its_pods).collect();
-        Plan::of(waiting.iter().filter_map(|pod| match place(pod, &mut nodes) {
-            Ok(node) => Some(bind(pod, &node)),
-            Err(why) => report(pod, why, now),
-        }))
-    }
-}
-
-/// Takes room on the best node and returns its name, or explains why there is none.
-fn place(pod: &View<Pod>, nodes: &mut [Candidate]) -> Result<Arc<str>, String> {
-    let spec = pod.spec.or_empty();
-    if let Some(field) = fit::unsupported(spec) {
-        return Err(format!("this release of Coracle cannot schedule by {field}; remove it"));
-    }
-    let (needs, count) = (fit::needs(spec), nodes.len());
-    let mut objections = BTreeMap::<String, usize>::new();
-    let fits = |node: &&mut Candidate| {
-        let own = node.objections(spec, &needs);
-        own.iter().for_each(|objection| *objections.entry(objection.clone()).or_default() += 1);
-        own.is_empty()
-    };
-    if let Some(best) = nodes.iter_mut().filter(fits).max_by_key(|node| node.room_left(&needs)) {
-        pod::add(&mut best.used, &needs);
-        return Ok(best.node.meta().key.name.clone());
-    }
-    let listed: Vec<_> = objections.iter().map(|(objection, count)| format!("{count} {objection}")).collect();
-    Err(if count == 0 {
-        "no nodes available to schedule pods".into()
-    } else {
-        format!("0/{count} nodes are available: {}.", listed.join(", "))
-    })
-}
-
-fn bind(pod: &View<Pod>, node: &str) -> Step {
-    let meta = pod.meta();
-    let binding =
-        json!({"metadata": {"name": *meta.key.name, "uid": meta.uid}, "target": {"kind": "Node", "name": node}});
-    Request::new(Pod::resource(), &meta.key, Verb::Create(binding))
-        .at("binding")
-        .announced(Event::normal(
-            Pod::resource(),
-            meta,
-            "Scheduled",
-            format!("Successfully assigned {} to {node}", meta.key),
-        ))
-        .or_warn(Event::warning(Pod::resource(), meta, "FailedScheduling", "Binding rejected: "))
-}
-
-/// `None` if the pod already says so.
-fn report(pod: &View<Pod>, why: String, now: Timestamp) -> Option<Step> {
-    let before = pod::condition(pod, "PodScheduled");
-    if before.is_some_and(|before| before.message.or_empty() == why) {
-        return None;
-    }
-    let mut updated = pod.edit();
-    let conditions = updated.status.get_or_insert_default().conditions.get_or_insert_default();
-    conditions.retain(|condition| condition.type_ != "PodScheduled");
-    conditions.push(PodCondition {
-        type_: "PodScheduled".into(),
-        status: "False".into(),
-        reason: Some("Unschedulable".into()),
-        message: Some(why.clone()),
-        last_transition_time: before
-            .and_then(|before| before.last_transition_time.clone())
-            .or(Some(time::whole_seconds(now))),
-        observed_generation: pod.metadata.generation,
-        last_probe_time: None,
-    });
-    Some(Request::update_status(&updated).announced(Event::warning(
-        Pod::resource(),
-        pod.meta(),
-        "FailedScheduling",
-        why,
-    )))
-}
-
-#[cfg(test)]
-mod tests {
-    use coracle_api::json::Json;
-    use serde_json::Value;
-
-    use super::*;
-
-    fn node(name: &str, cpu: &str, spec: Value) -> Value {
-        json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "spec": spec, "status": {"allocatable": {"cpu": cpu, "pods": "10"}}})
-    }
-
-    fn pod(name: &str, cpu: &str, node: Option<&str>) -> Value {
-        let containers = json!([{"name": "c", "resources": {"requests": {"cpu": cpu}}}]);
-        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "namespace": "ns"}, "spec": {"schedulerName": NAME, "nodeName": node, "containers": containers}})
-    }
-
-    /// Each waiting pod's node, or the explanation that it gets.
-    fn outcomes(objects: &[Value]) -> Vec<String> {
-        let plan = Scheduler.plan(&Key::default(), &Snapshot::from_objects(objects), Timestamp::UNIX_EPOCH);
-        let outcome = |request: &Request| match &request.verb {
-            Verb::Create(binding) => binding["target"]["name"].text().to_owned(),
-            Verb::Update(pod) => pod["status"]["conditions"][0]["message"].text().to_owned(),
-            other => panic!("{other:?}"),
+        let verdicts: Vec<_> = self.nodes.iter().map(|node| applicant.check(node, &[])).collect();
+        let fitting: Vec<_> = (0..count).filter(|index| verdicts[*index].is_ok()).collect();
+        let nominated = fitting.iter().copied().find(|index| **self.nodes[*index].name() == *nominated_node(&pod));
+        let index = if let Some(index) =
+            nominated.or_else(|| score::best(&applicant, &fitting, &self.nodes, self.snapshot))
+        {
+            let node = &self.nodes[index];
+            match applicant.storage.prepare(node, &mut self.reservations) {
+                // The pod is bound by a later plan, once its claims are.
+                Some(writes) => self.steps.extend(writes.into_iter().map(Step::from)),
+                None => self.steps.push(steps::bind(&pod, node.name())),
+            }
+            index
+        } else {
+            let reasons = verdicts.iter().filter_map(|verdict| verdict.as_ref().err()).flat_map(|it| &it.reasons);
+            let why = fit::explain(count, reasons.map(AsRef::as_ref));
+            match preemption::find(&applicant, &self.nodes, &verdicts, self.snapshot) {
+                Err(why_not) => return self.give_up(pod, format!("{why} preemption: {why_not}")),
+                Ok(Preemption { node: index, victims }) => {
+                    let node = self.nodes[index].name();
+                    self.steps.extend(steps::report(&pod, why, Some(node), self.now));
+                    self.steps
+                        .extend(victims.iter().filter_map(|victim| steps::preempt(&victim.pod, &pod, node, self.now)));
+                    index
+                }
+            }
         };
-        plan.requests().map(outcome).collect()
+        self.memory.promises.push((pod.meta().key.clone(), self.nodes[index].name().clone()));
+        Arc::make_mut(&mut self.nodes[index]).add(resident);
     }
 
-    #[test]
-    fn pods_of_one_plan_do_not_share_the_same_room() {
-        let nodes = [
-            node("big", "2", json!({})),
-            node("small", "1", json!({})),
-            node("cordoned", "9", json!({"unschedulable": true})),
-        ];
-        let pods =
-            [pod("resident", "500m", Some("big")), pod("a", "1", None), pod("b", "1", None), pod("c", "1", None)];
-        assert_eq!(
-            outcomes(&[&nodes[..], &pods].concat()),
-            ["big", "small", "0/3 nodes are available: 2 Insufficient cpu, 1 node(s) were unschedulable."]
-        );
-    }
-
-    #[test]
-    fn a_taint_needs_a_toleration() {
-        let tainted = node("n", "1", json!({"taints": [{"key": "gpu", "value": "yes", "effect": "NoSchedule"}]}));
-        let mut tolerant = pod("b", "0", None);
-        tolerant["spec"]["tolerations"] = json!([{"key": "gpu", "operator": "Exists"}]);
-        assert_eq!(
-            outcomes(&[tainted, pod("a", "0", None), tolerant]),
-            ["0/1 nodes are available: 1 node(s) had untolerated taint {gpu: yes}.", "n"]
-        );
+    fn give_up(&mut self, pod: View<Pod>, why: String) {
+        self.steps.extend(steps::report(&pod, why, None, self.now));
+        self.memory.stuck.insert(pod.meta().uid.clone(), pod);
     }
 }

@@ -1,5 +1,6 @@
 //! `/metrics`, under the names that dashboards know from upstream.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
@@ -97,6 +98,12 @@ pub(super) fn report(api: &Api) -> Result<Response, Status> {
         registry.register("process_resident_memory_bytes", "Resident memory", ConstGauge::new(usage.resident_bytes));
         registry.register("process_open_fds", "Open descriptors", ConstGauge::new(usage.open_descriptors));
     }
+    let mut steps = BTreeMap::<_, Family<Labels, Counter>>::new();
+    for ((series, status), count) in coracle_client::driver::step_counts() {
+        let labels = vec![("reason", series.reason.into()), ("status", status.into())];
+        steps.entry((series.metric, series.help)).or_default().get_or_create(&labels).inc_by(count);
+    }
+    steps.into_iter().for_each(|((name, help), family)| registry.register(name, help, family));
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry).map_err(Status::internal)?;
     Ok(render::response(200, "application/openmetrics-text; version=1.0.0; charset=utf-8", text.into()))

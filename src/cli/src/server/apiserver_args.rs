@@ -1,13 +1,14 @@
 //! `--kube-apiserver-arg name=value`: those of upstream's flags that Coracle has, under upstream's names.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use coracle_apiserver::{AuditFile, AuditPolicy, FlowSettings, OidcSettings, Settings, TokenFile};
 
 use super::arguments::{Given, seconds};
 
-const NAMES: [&str; 25] = [
+const NAMES: [&str; 26] = [
     "api-audiences",
     "audit-log-format",
     "audit-log-maxage",
@@ -32,6 +33,7 @@ const NAMES: [&str; 25] = [
     "service-account-issuer",
     "service-account-jwks-uri",
     "service-account-max-token-expiration",
+    "shutdown-delay-duration",
     "token-auth-file",
 ];
 
@@ -39,6 +41,8 @@ pub struct ApiServerArgs {
     pub access: Settings,
     pub flow: FlowSettings,
     pub audit: Option<(AuditPolicy, AuditFile)>,
+    /// How long the server goes on serving after a signal, while `/readyz` fails.
+    pub shutdown_delay: Duration,
 }
 
 impl ApiServerArgs {
@@ -46,7 +50,15 @@ impl ApiServerArgs {
     pub fn parse(arguments: &[String], cluster_domain: &str) -> anyhow::Result<Self> {
         let parse = || {
             let given = Given::new(arguments, &NAMES)?;
-            anyhow::Ok(Self { access: given.access(cluster_domain)?, flow: given.flow()?, audit: given.audit()? })
+            let delay = |text: &str| seconds(text)?.try_into().ok().map(Duration::from_secs);
+            let shutdown_delay =
+                given.parsed("shutdown-delay-duration", "a duration, such as 10s", delay)?.unwrap_or_default();
+            anyhow::Ok(Self {
+                access: given.access(cluster_domain)?,
+                flow: given.flow()?,
+                audit: given.audit()?,
+                shutdown_delay,
+            })
         };
         parse().context("--kube-apiserver-arg")
     }

@@ -2,18 +2,88 @@
 
 use std::sync::Arc;
 
+use anyhow::{Context, ensure};
 use coracle_api::User;
+use coracle_api::schedule::TimeZone;
 use coracle_apiserver::Api;
 use coracle_client::{Caches, driver};
+use coracle_controllers::{Autoscalers, PodRanges, Settings};
 use coracle_host::tasks::Tasks;
+use ipnet::IpNet;
 
 use super::Options;
+use super::arguments::{Given, seconds};
+
+const NAMES: &[&str] = &[
+    "cluster-cidr",
+    "cluster-signing-duration",
+    "horizontal-pod-autoscaler-downscale-stabilization",
+    "horizontal-pod-autoscaler-sync-period",
+    "node-cidr-mask-size",
+    "node-cidr-mask-size-ipv4",
+    "node-cidr-mask-size-ipv6",
+    "node-monitor-grace-period",
+    "terminated-pod-gc-threshold",
+];
 
 #[derive(clap::Args)]
-pub struct ControlOptions {}
+pub struct ControlOptions {
+    /// A setting of the controllers, under kube-controller-manager's name for it; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", allow_hyphen_values = true)]
+    kube_controller_manager_arg: Vec<String>,
+}
+
+pub fn settings(options: &Options) -> anyhow::Result<Settings> {
+    let host_name = options.resolve_node_name()?;
+    read_settings(options, host_name).context("--kube-controller-manager-arg")
+}
+
+fn read_settings(options: &Options, host_name: String) -> anyhow::Result<Settings> {
+    let given = Given::new(&options.control.kube_controller_manager_arg, NAMES)?;
+    let duration = |name, least: i64, default| {
+        let form = format!("a duration of at least {least}s, such as 1h30m");
+        anyhow::Ok(given.parsed(name, &form, |text| seconds(text).filter(|it| *it >= least))?.unwrap_or(default))
+    };
+    let prefix = |name, most: u8| {
+        given.parsed(name, &format!("a prefix length up to {most}"), |text| text.parse().ok().filter(|it| *it <= most))
+    };
+    let mut ranges = vec![IpNet::from(options.cluster_cidr)];
+    for text in given.list("cluster-cidr").unwrap_or_default() {
+        let range = text
+            .parse::<IpNet>()
+            .with_context(|| format!("cluster-cidr must list ranges such as 10.50.0.0/16, not {text:?}"))?;
+        let overlaps = |other: &IpNet| range.contains(other) || other.contains(&range);
+        if range.trunc() != ranges[0] {
+            ensure!(!ranges.iter().any(overlaps), "cluster-cidr {range} overlaps another pod range; remove it");
+            ranges.push(range.trunc());
+        }
+    }
+    let local_zone = std::fs::read("/etc/localtime").ok().and_then(|rules| TimeZone::tzif("Local", &rules).ok());
+    Ok(Settings {
+        autoscalers: Autoscalers {
+            period_seconds: duration("horizontal-pod-autoscaler-sync-period", 1, 15)?,
+            stabilization_seconds: duration("horizontal-pod-autoscaler-downscale-stabilization", 0, 300)?,
+        },
+        pod_ranges: PodRanges {
+            ranges,
+            ipv4_block_prefix: prefix("node-cidr-mask-size-ipv4", 30)?
+                .or(prefix("node-cidr-mask-size", 30)?)
+                .unwrap_or(24),
+            ipv6_block_prefix: prefix("node-cidr-mask-size-ipv6", 126)?.unwrap_or(64),
+            // The server's own node brings its block with it.
+            reserved: vec![options.pod_range().into(), options.service_cidr.into()],
+        },
+        node_grace_seconds: duration("node-monitor-grace-period", 1, 50)?,
+        most_finished_pods: given.number("terminated-pod-gc-threshold")?.unwrap_or(12_500) as usize,
+        longest_certificate_seconds: duration("cluster-signing-duration", 600, 365 * 86_400)?,
+        local_zone: local_zone.unwrap_or(TimeZone::UTC),
+        host_name,
+    })
+}
 
 pub fn start(options: &Options, api: &Arc<Api>, caches: &Caches, tasks: &Tasks) -> anyhow::Result<()> {
-    let controllers = coracle_controllers::all(api.root_authority()).into_iter().chain(api.controllers());
+    let controllers =
+        coracle_controllers::all(settings(options)?, api.authorities()).into_iter().chain(api.controllers());
     for controller in controllers.filter(|_| !options.disable_controller_manager) {
         let user = User::new(
             format!("system:serviceaccount:kube-system:{}", controller.name()),
@@ -22,12 +92,8 @@ pub fn start(options: &Options, api: &Arc<Api>, caches: &Caches, tasks: &Tasks) 
         driver::start(controller, api.client(user, "kube-controller-manager"), caches, tasks);
     }
     if !options.disable_scheduler {
-        driver::start(
-            Arc::new(coracle_scheduler::Scheduler),
-            api.client(User::new("system:kube-scheduler", &[]), "kube-scheduler"),
-            caches,
-            tasks,
-        );
+        let client = api.client(User::new("system:kube-scheduler", &[]), "kube-scheduler");
+        driver::start(Arc::new(coracle_scheduler::Scheduler), client, caches, tasks);
     }
     Ok(())
 }

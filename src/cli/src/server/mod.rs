@@ -72,6 +72,7 @@ async fn serve(options: &Options, listeners: Vec<std::net::TcpListener>) -> anyh
     let address = options.node_ip.or(addresses.first().copied()).unwrap_or(RoutedPods::gateway(options.pod_range()));
     let identity = Identity { name: options.resolve_node_name()?, address };
 
+    let shutdown_delay = options.apiserver_args()?.shutdown_delay;
     tasks.report("start-up", Some("under way".into()));
     let api = start_api(options, &identity, &addresses, listeners, &tasks).await?;
     let work = async {
@@ -88,6 +89,10 @@ async fn serve(options: &Options, listeners: Vec<std::net::TcpListener>) -> anyh
         () = stop => Ok(()),
     };
     tracing::info!("stopping; pods keep running");
+    if outcome.is_ok() && !shutdown_delay.is_zero() {
+        tasks.report("shutdown-delay", Some("under way".into()));
+        tokio::time::sleep(shutdown_delay).await;
+    }
     tokio::time::timeout(STOP_LIMIT, tasks.stop()).await.ok();
     api.close().await?;
     outcome

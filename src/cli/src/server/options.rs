@@ -121,6 +121,7 @@ impl Options {
             "--cluster-dns {dns} must lie in --service-cidr {services}, after its first address"
         );
         self.node.settings(&self.data_dir)?;
+        super::control::settings(self)?;
         self.apiserver_args().map(drop)
     }
 

@@ -56,6 +56,14 @@ impl Queue {
         self.changed.notify_one();
     }
 
+    /// Brings forward every key that waits for a deadline.
+    pub fn expire_timers(&self) {
+        let mut state = self.state.lock();
+        state.timer_of.clear();
+        std::mem::take(&mut state.timers).into_iter().for_each(|(_, key)| state.add(key));
+        self.changed.notify_one();
+    }
+
     /// Only one task may wait here at a time.
     pub async fn next(&self) -> Key {
         loop {

@@ -35,11 +35,12 @@ impl Controller for Deployments {
     fn wakes(&self, resource: &Arc<Resource>, change: &Change, snapshot: &Snapshot) -> Vec<Key> {
         let meta = &change.object.meta;
         match resource.kind.as_str() {
-            "ReplicaSet" => ownership::owners_to_wake(change, snapshot, selector),
-            "Deployment" => vec![meta.key.clone()],
+            "Deployment" | "ReplicaSet" => ownership::owners_to_wake(resource, change, snapshot, selector),
             // Recreate waits for the old pods to end, which no ReplicaSet's status shows.
             _ => {
-                let ended = meta.controller().filter(|_| change.deleted || meta.deleted.is_some());
+                let has_ended =
+                    change.deleted || View::<Pod>::of(&change.object).is_some_and(|pod| pod::is_finished(&pod));
+                let ended = meta.controller().filter(|_| has_ended);
                 let set =
                     ended.and_then(|set| snapshot.cache(ReplicaSet::resource()).get(&meta.key.sibling(&set.name)));
                 Vec::from_iter(set.and_then(|set| Some(meta.key.sibling(&set.meta.controller()?.name))))

@@ -4,10 +4,6 @@ use serde_json::{Value, json};
 use super::*;
 use crate::testing::*;
 
-fn template(image: &str) -> Value {
-    json!({"metadata": {"labels": {"app": "web"}}, "spec": {"containers": [{"name": "web", "image": image}]}})
-}
-
 fn deployment(replicas: i64, image: &str) -> Value {
     let strategy = json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 3, "maxUnavailable": 2}});
     let spec = json!({"replicas": replicas, "selector": {"matchLabels": {"app": "web"}}, "template": template(image), "strategy": strategy, "progressDeadlineSeconds": 600});

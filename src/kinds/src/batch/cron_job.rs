@@ -1,7 +1,8 @@
 use coracle_api::json::Json;
+use coracle_api::schedule::{Schedule, time_zone};
 use serde_json::Value;
 
-use super::{job_spec, schedule};
+use super::job_spec;
 use crate::columns::{self, Column};
 use crate::rules::{self, cells};
 use crate::{Field, Hooks};
@@ -24,9 +25,9 @@ fn validate(cron_job: &Field) {
         name.invalid(format_args!("must be no more than {MAX_NAME} characters"));
     }
     rules::advise_label_as_name(cron_job);
-    spec.at("schedule").check_needed(schedule::schedule);
+    spec.at("schedule").check_needed(|text| text.parse::<Schedule>().err());
     if let Some(zone) = spec.given("timeZone").filter(|zone| zone.old != Some(zone.value)) {
-        zone.check(schedule::time_zone);
+        zone.check(|name| time_zone(name).err());
     }
     spec.at("concurrencyPolicy").one_of(&["Allow", "Forbid", "Replace"]);
     rules::none_negative(&spec, &["startingDeadlineSeconds", "successfulJobsHistoryLimit", "failedJobsHistoryLimit"]);

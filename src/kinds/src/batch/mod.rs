@@ -3,7 +3,6 @@ mod indexes;
 mod job;
 mod job_spec;
 mod job_status;
-mod schedule;
 
 use crate::{Group, rules};
 

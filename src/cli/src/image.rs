@@ -1,10 +1,12 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
-use coracle_image::{ImageName, Puller, Store};
+use anyhow::{Context, bail};
+use coracle_image::{Downloader, ImageName, Puller, Store};
+use coracle_runtime::Builtin;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
+use crate::server::pulls::PullOptions;
 use crate::server::{DEFAULT_DATA_DIR, image_store};
 
 #[derive(clap::Args)]
@@ -21,9 +23,20 @@ enum Command {
     /// Load an OCI or docker archive, which may be compressed with gzip or zstd
     Import(Import),
     /// Fetch an image from its registry
-    Pull { image: ImageName },
+    Pull {
+        image: ImageName,
+        #[command(flatten)]
+        options: PullOptions,
+    },
     /// Show the stored images
     List,
+    /// Delete images that no running container uses
+    #[command(alias = "rm")]
+    Remove {
+        /// A name, as `list` shows it or as a pod would write it
+        #[arg(required = true, value_name = "IMAGE")]
+        images: Vec<String>,
+    },
 }
 
 #[derive(clap::Args)]
@@ -42,10 +55,11 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     let store = image_store(&options.data_dir);
     match options.command {
         Command::Import(archive) => import(&store, archive),
-        Command::Pull { image } => {
-            crate::block_on(store.pull(&image)).with_context(|| {
-                format!("cannot pull {image}; check the name, and that the registry can be reached")
-            })?;
+        Command::Remove { images } => remove(&store, &options.data_dir, &images),
+        Command::Pull { image, options } => {
+            crate::block_on(Downloader { store, settings: options.settings() }.pull(&image, &[])).with_context(
+                || format!("cannot pull {image}; check the name, and that the registry can be reached"),
+            )?;
             crate::print(format!("Pulled {image}\n"))
         }
         Command::List => {
@@ -57,6 +71,27 @@ pub fn run(options: Options) -> anyhow::Result<()> {
             crate::print(format!("{:width$}  {:19}  SIZE\n{}", "NAME", "ID", rows.collect::<String>()))
         }
     }
+}
+
+/// Removes all or none.
+fn remove(store: &Store, data_dir: &Path, images: &[String]) -> anyhow::Result<()> {
+    let (records, in_use) = (store.list()?, Builtin::images_in_use(&data_dir.join("agent/sandboxes"))?);
+    let mut names = Vec::new();
+    for image in images {
+        let full_name = image.parse::<ImageName>().map(|name| name.to_string()).unwrap_or_default();
+        let record = records.iter().find(|record| record.name == *image || record.name == full_name);
+        let record =
+            record.with_context(|| format!("there is no image {image}; `coracle image list` shows the names"))?;
+        if let Some((_, user)) = in_use.iter().find(|(id, _)| id == record.origin.as_ref().unwrap_or(&record.id)) {
+            bail!("the container {user:?} runs {image}, so nothing was removed; delete its pod first");
+        }
+        names.push(record.name.clone());
+    }
+    let space = store.remove(&names)?.map_or_else(
+        || "a pull or import is under way, so the next removal frees the space".into(),
+        |bytes| format!("that freed {}", HumanBytes(bytes)),
+    );
+    crate::print(format!("Removed {}; {space}\n", names.join(", ")))
 }
 
 pub fn import(store: &Store, Import { archive, name }: Import) -> anyhow::Result<()> {

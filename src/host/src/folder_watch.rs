@@ -28,6 +28,13 @@ impl FolderWatch {
         files::readiness(Events(Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?)).map(Self)
     }
 
+    /// Hears of each write to a file in `folder`, and of nothing else.
+    pub fn of_writes(folder: &Path) -> io::Result<Self> {
+        let watch = Self::new().at("inotify (raise fs.inotify.max_user_instances)")?;
+        watch.0.get_ref().0.add_watch(folder, AddWatchFlags::IN_MODIFY).at(folder)?;
+        Ok(watch)
+    }
+
     /// Call it before each reading, since a folder may have been replaced. For one that is missing, the nearest
     /// parent is watched.
     pub fn add(&self, folder: &Path) -> io::Result<()> {

@@ -6,4 +6,5 @@ pub mod helper;
 pub mod pod_network;
 pub mod session;
 pub mod tasks;
+pub mod tls;
 pub mod usage;

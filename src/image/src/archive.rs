@@ -9,6 +9,7 @@ use anyhow::{Context, bail, ensure};
 use serde::Deserialize;
 
 use crate::manifest::{Config, Descriptor, MAX_DOCUMENT, MAX_INDEX_DEPTH, Manifest};
+use crate::store::Source;
 use crate::unpack::{decompress, rooted};
 use crate::{ImageName, Store, digest};
 
@@ -53,7 +54,7 @@ impl Store {
         }
         ensure!(!images.is_empty(), "it holds no image for this machine");
         for (config, names, size) in &images {
-            staging.commit(config, names, None, *size)?;
+            staging.commit(config, names, Source::Archive, *size)?;
         }
         Ok(images.into_iter().flat_map(|(_, names, _)| names).collect())
     }

@@ -11,6 +11,7 @@ use coracle_host::files::At;
 use serde_json::{Value, json};
 
 use crate::digest::Hashing;
+use crate::store::Source;
 use crate::{ImageName, Store, manifest};
 
 /// `.localhost` is reserved, so this never hides a real registry.
@@ -45,7 +46,7 @@ pub fn build(store: &Store, name: &ImageName) -> anyhow::Result<()> {
     layer.rewind()?;
     staging.add_layer(&diff_id, layer)?;
     let config = json!({"os": "linux", "architecture": manifest::architecture(), "config": run, "rootfs": {"type": "layers", "diff_ids": [diff_id]}});
-    staging.commit(config.to_string().as_bytes(), &[name.to_string()], None, size)
+    staging.commit(config.to_string().as_bytes(), &[name.to_string()], Source::Builtin, size)
 }
 
 /// The loader and libraries of a build that is not static, under the names by which they were loaded.

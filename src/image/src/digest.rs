@@ -3,12 +3,28 @@ use std::io::{self, Read};
 use anyhow::{Context, ensure};
 use ring::digest::{self, SHA256};
 
-fn text(digest: digest::Digest) -> String {
-    digest.as_ref().iter().fold("sha256:".to_owned(), |text, byte| text + &format!("{byte:02x}"))
+pub struct Hash(digest::Context);
+
+impl Default for Hash {
+    fn default() -> Self {
+        Self(digest::Context::new(&SHA256))
+    }
+}
+
+impl Hash {
+    pub fn update(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
+
+    pub fn finish(self) -> String {
+        self.0.finish().as_ref().iter().fold("sha256:".to_owned(), |text, byte| text + &format!("{byte:02x}"))
+    }
 }
 
 pub fn of(bytes: &[u8]) -> String {
-    text(digest::digest(&SHA256, bytes))
+    let mut hash = Hash::default();
+    hash.update(bytes);
+    hash.finish()
 }
 
 /// The digits of a digest, which are safe as a file name.
@@ -26,18 +42,18 @@ pub fn verify(expected: &str, actual: &str) -> anyhow::Result<()> {
 /// Hashes what is read through it.
 pub struct Hashing<R> {
     reader: R,
-    hash: digest::Context,
+    hash: Hash,
 }
 
 impl<R: Read> Hashing<R> {
     pub fn new(reader: R) -> Self {
-        Self { reader, hash: digest::Context::new(&SHA256) }
+        Self { reader, hash: Hash::default() }
     }
 
     /// Reads the rest.
     pub fn finish(mut self) -> io::Result<String> {
         io::copy(&mut self, &mut io::sink())?;
-        Ok(text(self.hash.finish()))
+        Ok(self.hash.finish())
     }
 }
 

@@ -5,30 +5,24 @@
 mod archive;
 mod builtin;
 mod digest;
+mod folder;
 mod manifest;
 mod name;
 mod pull;
+mod removal;
 mod store;
 mod unpack;
 
 pub use builtin::REGISTRY as BUILTIN_REGISTRY;
+pub use folder::Folder;
 pub use manifest::RunConfig;
 pub use name::ImageName;
+pub use pull::{Credential, Downloader, Keyring, PullSettings};
 pub use store::{Image, Record, Store};
 
 /// Gets an image into the store, by itself or through another process.
 #[async_trait::async_trait]
 pub trait Puller: Send + Sync {
-    async fn pull(&self, name: &ImageName) -> anyhow::Result<()>;
-}
-
-#[async_trait::async_trait]
-impl Puller for Store {
-    async fn pull(&self, name: &ImageName) -> anyhow::Result<()> {
-        if name.registry() != BUILTIN_REGISTRY {
-            return pull::pull(self, name).await;
-        }
-        let (store, name) = (self.clone(), name.clone());
-        tokio::task::spawn_blocking(move || builtin::build(&store, &name)).await?
-    }
+    /// `logins` are tried in order, before those that the node has.
+    async fn pull(&self, name: &ImageName, logins: &[Credential]) -> anyhow::Result<()>;
 }

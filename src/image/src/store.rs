@@ -2,6 +2,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Context;
 use coracle_host::files::{self, At};
@@ -27,6 +28,23 @@ pub struct Record {
     pub origin: Option<String>,
     /// Of the layers as they arrived.
     pub size: u64,
+    /// It was imported, or listed in the images folder, so collection leaves it alone.
+    #[serde(default)]
+    pub pinned: bool,
+    /// Its tag has moved to another image. It is kept under its digest for the containers that still run it.
+    #[serde(default)]
+    pub replaced: bool,
+    /// Since it was stored or last used.
+    #[serde(skip)]
+    pub idle: Duration,
+}
+
+/// Where an image came from.
+pub(crate) enum Source {
+    Archive,
+    Builtin,
+    /// `repository@digest`.
+    Registry(String),
 }
 
 #[derive(Clone, Debug)]
@@ -51,11 +69,15 @@ impl Store {
         Self { root: root.to_owned() }
     }
 
-    fn record_path(&self, name: &str) -> anyhow::Result<PathBuf> {
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub(crate) fn record_path(&self, name: &str) -> anyhow::Result<PathBuf> {
         Ok(self.root.join("names").join(digest::hex(&digest::of(name.as_bytes()))?))
     }
 
-    fn config_path(&self, id: &str) -> anyhow::Result<PathBuf> {
+    pub(crate) fn config_path(&self, id: &str) -> anyhow::Result<PathBuf> {
         Ok(self.root.join("configs").join(digest::hex(id)?))
     }
 
@@ -64,11 +86,39 @@ impl Store {
     }
 
     fn read_record(path: &Path) -> anyhow::Result<Option<Record>> {
-        let bytes = files::optional(fs::read(path)).at(path)?;
-        bytes
-            .map(|bytes| serde_json::from_slice(&bytes))
-            .transpose()
-            .with_context(|| format!("{} is damaged; remove it", path.display()))
+        let Some(mut file) = files::optional(File::open(path)).at(path)? else { return Ok(None) };
+        let record = serde_json::from_str(&std::io::read_to_string(&mut file).at(path)?)
+            .with_context(|| format!("{} is damaged; remove it", path.display()))?;
+        Ok(Some(Record { idle: file.metadata()?.modified()?.elapsed().unwrap_or_default(), ..record }))
+    }
+
+    fn write_record(&self, record: &Record) -> anyhow::Result<()> {
+        Ok(files::replace_durably(&self.record_path(&record.name)?, serde_json::to_vec(record)?, 0o600)?)
+    }
+
+    /// Gives a name to an image. A name that was pinned stays so.
+    fn assign(&self, mut record: Record) -> anyhow::Result<()> {
+        if let Ok(Some(former)) = Self::read_record(&self.record_path(&record.name)?) {
+            record.pinned |= former.pinned;
+            let name = former.origin.clone().unwrap_or(former.id.clone());
+            let is_same = former.id == record.id && former.origin == record.origin;
+            if !is_same && !self.record_path(&name)?.exists() {
+                self.write_record(&Record { name, pinned: false, replaced: true, ..former })?;
+            }
+        }
+        self.write_record(&record)
+    }
+
+    pub fn pin(&self, name: &ImageName) -> anyhow::Result<()> {
+        let record = self.find(name)?.with_context(|| format!("{name} is not in the store"))?.record;
+        self.write_record(&Record { name: name.to_string(), pinned: true, replaced: false, ..record })
+    }
+
+    /// Collection takes the images that were used least recently.
+    pub fn mark_used(&self, record: &Record) -> anyhow::Result<()> {
+        use nix::sys::stat::{UtimensatFlags, utimensat};
+        let (path, now) = (self.record_path(&record.name)?, nix::sys::time::TimeSpec::UTIME_NOW);
+        Ok(utimensat(None, &path, &now, &now, UtimensatFlags::FollowSymlink).at(&path)?)
     }
 
     pub fn find(&self, name: &ImageName) -> anyhow::Result<Option<Image>> {
@@ -77,11 +127,14 @@ impl Store {
             None if name.contains('@') => self.list()?.into_iter().find(|record| record.origin.as_ref() == Some(&name)),
             found => found,
         };
-        let Some(record) = record else { return Ok(None) };
+        record.map(|record| self.load(record)).transpose()
+    }
+
+    pub(crate) fn load(&self, record: Record) -> anyhow::Result<Image> {
         let path = self.config_path(&record.id)?;
         let config = Config::parse(&fs::read(&path).at(&path)?)?;
         let layers = config.rootfs.diff_ids.iter().map(|layer| self.layer_path(layer)).collect::<Result<_, _>>()?;
-        Ok(Some(Image { record, run: config.config.unwrap_or_default(), layers }))
+        Ok(Image { record, run: config.config.unwrap_or_default(), layers })
     }
 
     pub fn list(&self) -> anyhow::Result<Vec<Record>> {
@@ -106,7 +159,8 @@ impl Store {
     pub(crate) fn stage(&self) -> anyhow::Result<Staging> {
         files::create_folder(&self.root, 0o700)?;
         let lock = self.root.join("lock");
-        let in_use = File::options().create(true).append(true).open(&lock).at(&lock)?;
+        // Closing a file that was open for writing would wake whoever watches the folder.
+        let in_use = File::open(&lock).or_else(|_| File::create(&lock)).at(&lock)?;
         in_use.lock_shared().at(&lock)?;
         for folder in ["names", "configs", "layers", "staging"] {
             files::create_folder(&self.root.join(folder), 0o700)?;
@@ -136,7 +190,7 @@ impl Staging {
     }
 
     /// Makes the image known under each of `names`. Every layer must have been added.
-    pub fn commit(&self, config: &[u8], names: &[String], origin: Option<String>, size: u64) -> anyhow::Result<()> {
+    pub fn commit(&self, config: &[u8], names: &[String], source: Source, size: u64) -> anyhow::Result<()> {
         let (store, id) = (&self.store, digest::of(config));
         for layer in Config::parse(config)?.rootfs.diff_ids {
             let (staged, stored) = (self.layer_path(&layer)?, store.layer_path(&layer)?);
@@ -151,9 +205,14 @@ impl Staging {
         files::sync(&store.root.join("layers"))?;
         files::sync(&store.root)?;
         files::replace_durably(&store.config_path(&id)?, config, 0o600)?;
+        let (origin, pinned) = match source {
+            Source::Archive => (None, true),
+            Source::Builtin => (None, false),
+            Source::Registry(origin) => (Some(origin), false),
+        };
+        let record = Record { name: String::new(), id, origin, size, pinned, replaced: false, idle: Duration::ZERO };
         for name in names {
-            let record = Record { name: name.clone(), id: id.clone(), origin: origin.clone(), size };
-            files::replace_durably(&store.record_path(name)?, serde_json::to_vec(&record)?, 0o600)?;
+            store.assign(Record { name: name.clone(), ..record.clone() })?;
         }
         Ok(())
     }

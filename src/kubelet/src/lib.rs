@@ -57,6 +57,7 @@ pub struct Kubelet {
     /// As last seen.
     node: Mutex<Option<View<Node>>>,
     pressure: Mutex<eviction::Pressure>,
+    collector: images::Collector,
     static_pods: watch::Sender<Vec<View<Pod>>>,
     /// By the pod's UID.
     workers: Mutex<HashMap<String, pods::Handle>>,
@@ -83,6 +84,7 @@ impl Kubelet {
             tasks: tasks.clone(),
             node: Mutex::default(),
             pressure: Mutex::default(),
+            collector: images::Collector::default(),
             static_pods: watch::Sender::default(),
             workers: Mutex::default(),
             freed: watch::Sender::default(),
@@ -94,6 +96,8 @@ impl Kubelet {
         tasks.spawn("node-status", move || node::keep_alive(for_node.clone()));
         tasks.spawn("kubelet", move || pods::run(for_pods.clone(), cache.clone()));
         tasks.spawn("eviction", move || eviction::run(for_eviction.clone()));
+        let for_images = kubelet.clone();
+        tasks.spawn("image-collection", move || images::collect(for_images.clone()));
         Ok(kubelet)
     }
 }

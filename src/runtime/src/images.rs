@@ -1,10 +1,20 @@
 //! The part of a runtime that keeps images.
 
-use coracle_image::{Image, ImageName};
+use std::path::Path;
+
+use coracle_image::{Credential, Image, ImageName, Record};
 
 #[async_trait::async_trait]
 pub trait Images: Send + Sync {
+    /// A folder on the disk that holds them.
+    fn image_folder(&self) -> &Path;
+
     async fn image(&self, name: &ImageName) -> anyhow::Result<Option<Image>>;
 
-    async fn pull(&self, name: &ImageName) -> anyhow::Result<()>;
+    async fn images(&self) -> anyhow::Result<Vec<Record>>;
+
+    /// Returns the bytes that were freed, or `None` if that must wait for a later call since a pull is under way.
+    async fn remove_images(&self, names: Vec<String>) -> anyhow::Result<Option<u64>>;
+
+    async fn pull(&self, name: &ImageName, logins: &[Credential]) -> anyhow::Result<()>;
 }

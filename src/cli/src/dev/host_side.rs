@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use coracle_image::{ImageName, Puller, Store};
+use coracle_image::{Credential, Downloader, ImageName, PullSettings, Puller, Store};
 use coracle_network::dns::{ResolvConf, Upstream};
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +13,7 @@ const SOCKET: &str = "host-side.sock";
 
 #[derive(Serialize, Deserialize)]
 enum Request {
-    Pull { image: String },
+    Pull { image: String, logins: Vec<Credential>, settings: PullSettings },
     Resolve { query: Vec<u8>, over_tcp: bool },
 }
 
@@ -26,10 +26,13 @@ impl HostSide {
     }
 }
 
+pub struct HostPuller(pub HostSide, pub PullSettings);
+
 #[async_trait::async_trait]
-impl Puller for HostSide {
-    async fn pull(&self, name: &ImageName) -> anyhow::Result<()> {
-        self.ask(Request::Pull { image: name.to_string() }).await.map(drop)
+impl Puller for HostPuller {
+    async fn pull(&self, name: &ImageName, logins: &[Credential]) -> anyhow::Result<()> {
+        let request = Request::Pull { image: name.to_string(), logins: logins.to_vec(), settings: self.1.clone() };
+        self.0.ask(request).await.map(drop)
     }
 }
 
@@ -53,7 +56,9 @@ pub fn serve(cluster: &Cluster) -> anyhow::Result<()> {
 
 async fn answer(request: Request, store: Store) -> anyhow::Result<Vec<u8>> {
     match request {
-        Request::Pull { image } => store.pull(&image.parse()?).await.map(|()| Vec::new()),
+        Request::Pull { image, logins, settings } => {
+            Downloader { store, settings }.pull(&image.parse()?, &logins).await.map(|()| Vec::new())
+        }
         Request::Resolve { query, over_tcp } => ResolvConf("/etc/resolv.conf".into()).exchange(&query, over_tcp).await,
     }
 }

@@ -13,7 +13,7 @@ use std::os::unix::process::CommandExt;
 use anyhow::Context;
 use cluster::Cluster;
 use coracle_host::files::At;
-pub use host_side::HostSide;
+pub use host_side::{HostPuller, HostSide};
 
 const DEFAULT_NAME: &str = "default";
 

@@ -27,7 +27,7 @@ pub async fn start(
 ) -> anyhow::Result<()> {
     let (pod_range, folder, images) =
         (options.pod_range(), options.data_dir.join("agent"), image_store(&options.data_dir));
-    let puller = pulls::puller(options);
+    let puller = pulls::start(options, identity, api, tasks);
     let upstream: Arc<dyn dns::Upstream> = match options.host_side.clone() {
         Some(folder) => Arc::new(HostSide(folder)),
         None => Arc::new(dns::ResolvConf(options.resolv_conf.clone())),

@@ -1,15 +1,41 @@
-use coracle_image::{Image, ImageName};
+use std::path::Path;
+
+use coracle_host::files;
+use coracle_image::{Credential, Image, ImageName, Record};
+use tokio::task::spawn_blocking;
 
 use super::Builtin;
 use crate::Images;
+use crate::supervisor::folder::SandboxFolder;
+
+impl Builtin {
+    /// The `image_id` and name of each container that runs, by the records in `root`. It needs no daemon.
+    pub fn images_in_use(root: &Path) -> std::io::Result<Vec<(String, String)>> {
+        let containers = files::list(root)?.into_iter().flat_map(|folder| SandboxFolder(folder).containers());
+        Ok(containers.filter(|it| it.exit.is_none()).map(|it| (it.labels.image_id, it.labels.name)).collect())
+    }
+}
 
 #[async_trait::async_trait]
 impl Images for Builtin {
-    async fn image(&self, name: &ImageName) -> anyhow::Result<Option<Image>> {
-        self.images.find(name)
+    fn image_folder(&self) -> &Path {
+        self.images.root()
     }
 
-    async fn pull(&self, name: &ImageName) -> anyhow::Result<()> {
-        self.puller.pull(name).await
+    async fn image(&self, name: &ImageName) -> anyhow::Result<Option<Image>> {
+        Ok(self.images.find(name)?.inspect(|image| _ = self.images.mark_used(&image.record)))
+    }
+
+    async fn images(&self) -> anyhow::Result<Vec<Record>> {
+        self.images.list()
+    }
+
+    async fn remove_images(&self, names: Vec<String>) -> anyhow::Result<Option<u64>> {
+        let store = self.images.clone();
+        spawn_blocking(move || store.remove(&names)).await?
+    }
+
+    async fn pull(&self, name: &ImageName, logins: &[Credential]) -> anyhow::Result<()> {
+        self.puller.pull(name, logins).await
     }
 }

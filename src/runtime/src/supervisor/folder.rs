@@ -21,12 +21,14 @@ impl SandboxFolder {
         files::replace(&self.container(&state.id).join("state.json"), serde_json::to_vec(state)?, 0o600)
     }
 
+    pub fn containers(&self) -> Vec<ContainerState> {
+        let read = |folder: PathBuf| serde_json::from_slice(&fs::read(folder.join("state.json")).ok()?).ok();
+        files::list(&self.0.join("containers")).unwrap_or_default().into_iter().filter_map(read).collect()
+    }
+
     /// The records of a sandbox that has no supervisor. A container that was running has died unobserved.
     pub fn orphaned_containers(&self) -> Vec<ContainerState> {
-        let read =
-            |folder: PathBuf| serde_json::from_slice::<ContainerState>(&fs::read(folder.join("state.json")).ok()?).ok();
-        let mut containers: Vec<_> =
-            files::list(&self.0.join("containers")).unwrap_or_default().into_iter().filter_map(read).collect();
+        let mut containers = self.containers();
         for lost in containers.iter_mut().filter(|container| container.exit.is_none()) {
             let message = "the pod's supervisor ended, or the node restarted".into();
             lost.exit = Some(Exit { code: 255, at: Timestamp::now(), reason: "Unknown".into(), message });

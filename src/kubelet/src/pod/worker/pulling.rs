@@ -2,20 +2,49 @@
 
 use anyhow::Context;
 use coracle_api::access::OrEmpty;
-use coracle_api::types::core::v1::Container;
-use coracle_image::{Image, ImageName};
+use coracle_api::types::core::v1::{Container, Secret};
+use coracle_api::{Key, Typed, View};
+use coracle_client::{Request, Verb};
+use coracle_image::{Image, ImageName, Keyring};
 use tokio::time::Instant;
 
 use super::Worker;
 use super::starting::Failure;
 
 impl Worker {
+    /// A secret that cannot be used is reported, and the pull is tried without it.
+    async fn keyring(&self, container: &Container) -> Keyring {
+        let (mut keyring, mut problems) = (Keyring::default(), Vec::new());
+        for reference in self.pod.spec.or_empty().image_pull_secrets.or_empty() {
+            let key = Key::new(&self.pod.meta().key.namespace, &reference.name);
+            let added = async {
+                let secret = self.kubelet.client.call(Request::new(Secret::resource(), &key, Verb::Get)).await?;
+                let secret = View::<Secret>::of(&secret).context("it is malformed")?;
+                let entry = match secret.type_.or_empty() {
+                    "kubernetes.io/dockerconfigjson" => ".dockerconfigjson",
+                    "kubernetes.io/dockercfg" => ".dockercfg",
+                    _ => anyhow::bail!("its type must be kubernetes.io/dockerconfigjson"),
+                };
+                keyring.add(&secret.data.or_empty().get(entry).context("it is empty")?.0)
+            };
+            problems.extend(added.await.err().map(|error| format!("{}: {error:#}", reference.name)));
+        }
+        if !problems.is_empty() {
+            let message = format!(
+                "Unable to retrieve some image pull secrets ({}); attempting to pull the image may not succeed.",
+                problems.join(", ")
+            );
+            self.warn(&container.name, "FailedToRetrieveImagePullSecret", message);
+        }
+        keyring
+    }
+
     /// `None` if the pod's spec changed, or it was deleted, during the pull.
     pub(super) async fn image(&mut self, container: &Container) -> Result<Option<Image>, Failure> {
         let (runtime, written) = (self.kubelet.runtime.clone(), container.image.or_empty());
         let name: ImageName = written.parse().map_err(|error| ("InvalidImageName", error))?;
         match (
-            runtime.image(&name).await.map_err(|error| ("ImageInspectError", error))?,
+            crate::images::find(&self.kubelet, &name).await.map_err(|error| ("ImageInspectError", error))?,
             container.image_pull_policy.or_empty(),
         ) {
             (Some(image), "IfNotPresent" | "Never") => {
@@ -32,6 +61,7 @@ impl Worker {
             }
             _ => self.note(&container.name, "Pulling", format!("Pulling image {written:?}")),
         }
+        let logins = self.keyring(container).await.lookup(&name);
         let (sandbox, began) = (self.sandbox.borrow().clone(), Instant::now());
         self.report(&sandbox, false).await.ok();
         let (mut desired, generation) = (self.desired.clone(), self.pod.meta().generation);
@@ -39,7 +69,7 @@ impl Worker {
             desired.wait_for(|now| now.removed || now.pod.meta().generation > generation).await.map(drop)
         };
         let pulled = tokio::select! {
-            pulled = async { runtime.pull(&name).await?; runtime.image(&name).await?.context("it is missing after the pull") } => pulled,
+            pulled = async { crate::images::pull(&self.kubelet, &name, &logins).await?; runtime.image(&name).await?.context("it is missing after the pull") } => pulled,
             _ = outdated => return Ok(None),
         };
         let cure = |error: anyhow::Error| {
@@ -51,7 +81,11 @@ impl Worker {
         self.note(
             &container.name,
             "Pulled",
-            format!("Successfully pulled image {written:?} in {:.3?}", began.elapsed()),
+            format!(
+                "Successfully pulled image {written:?} in {:.3?}. Image size: {} bytes.",
+                began.elapsed(),
+                image.record.size
+            ),
         );
         Ok(Some(image))
     }

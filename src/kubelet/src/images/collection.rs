@@ -1,0 +1,92 @@
+//! Removes pulled images that no pod uses.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use coracle_api::json::Json;
+use coracle_image::{Credential, Image, ImageName, Record};
+use tokio::sync::{Notify, RwLock};
+
+use crate::{Kubelet, machine};
+
+/// An image whose tag has just moved on may be about to start in a pod that found it before.
+const KEEP_REPLACED: Duration = Duration::from_secs(120);
+
+#[derive(Default)]
+pub(crate) struct Collector {
+    /// Held for writing from the choice of images until their removal. So a pod either is seen to use an image, or
+    /// finds it gone and pulls it.
+    lookups: RwLock<()>,
+    pulled: Notify,
+}
+
+pub(crate) async fn find(kubelet: &Kubelet, name: &ImageName) -> anyhow::Result<Option<Image>> {
+    let _shared = kubelet.collector.lookups.read().await;
+    kubelet.runtime.image(name).await
+}
+
+pub(crate) async fn pull(kubelet: &Kubelet, name: &ImageName, logins: &[Credential]) -> anyhow::Result<()> {
+    let outcome = kubelet.runtime.pull(name, logins).await;
+    // It may have failed for want of room.
+    kubelet.collector.pulled.notify_one();
+    outcome
+}
+
+/// Only pulls add images that may go, so the disk is looked at after each. Eviction sees to whatever else fills it.
+pub(crate) async fn collect(kubelet: Arc<Kubelet>) -> anyhow::Result<()> {
+    loop {
+        if let Err(error) = make_room(&kubelet).await {
+            kubelet.warn_of_node("ImageGCFailed", format!("cannot remove unused images: {error:#}"));
+        }
+        kubelet.collector.pulled.notified().await;
+    }
+}
+
+async fn make_room(kubelet: &Kubelet) -> anyhow::Result<()> {
+    let is_fuller_than = |percent: u32| {
+        let space = machine::space(kubelet.runtime.image_folder());
+        i128::from(space.bytes - space.available_bytes) * 100 > i128::from(space.bytes) * i128::from(percent)
+    };
+    let mut threshold = kubelet.config.settings.image_gc_high_threshold;
+    while is_fuller_than(threshold) {
+        let _alone = kubelet.collector.lookups.write().await;
+        let Some(name) = unused(kubelet).await?.into_iter().next() else { break };
+        tracing::info!("removing the unused image {name}, since the disk is over {threshold}% full");
+        // While a pull is under way nothing is freed, and going on would take every image for no gain.
+        if kubelet.runtime.remove_images(vec![name]).await?.is_none() {
+            break;
+        }
+        threshold = kubelet.config.settings.image_gc_low_threshold;
+    }
+    Ok(())
+}
+
+/// Removes every pulled image that no pod uses. Returns the bytes that were freed.
+pub async fn reclaim(kubelet: &Kubelet) -> anyhow::Result<u64> {
+    let _alone = kubelet.collector.lookups.write().await;
+    Ok(kubelet.runtime.remove_images(unused(kubelet).await?).await?.unwrap_or(0))
+}
+
+/// The names of the images that may go, least recently used first.
+async fn unused(kubelet: &Kubelet) -> anyhow::Result<Vec<String>> {
+    let mut records = kubelet.runtime.images().await?;
+    let mut used = HashSet::new();
+    for pod in kubelet.pods().iter().filter(|pod| !coracle_api::pod::is_finished(pod)) {
+        let spec = pod.object.value()["spec"].take();
+        let lists = ["containers", "initContainers", "ephemeralContainers"].map(|list| spec[list].items());
+        let names = lists.into_iter().flatten().filter_map(|it| it["image"].text().parse::<ImageName>().ok());
+        used.extend(names.map(|name| name.to_string()));
+    }
+    for sandbox in kubelet.runtime.sandboxes() {
+        let containers = kubelet.runtime.watch(&sandbox).borrow().containers.clone();
+        used.extend(containers.into_iter().filter(|it| it.exit.is_none()).map(|it| it.labels.image_id));
+    }
+    let is_needed = |record: &Record| {
+        let is_used = [&record.name, &record.id].into_iter().chain(&record.origin).any(|name| used.contains(name));
+        is_used || record.pinned || (record.replaced && record.idle < KEEP_REPLACED)
+    };
+    records.retain(|record| !is_needed(record));
+    records.sort_by_key(|record| std::cmp::Reverse(record.idle));
+    Ok(records.into_iter().map(|record| record.name).collect())
+}

@@ -20,5 +20,6 @@ mod pods;
 mod refusals;
 mod resources;
 mod static_pods;
+mod streams;
 mod volumes;
 mod workloads;

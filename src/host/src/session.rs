@@ -1,6 +1,7 @@
-//! The standard streams of a process in a container, as channels.
+//! The standard streams of a process in a container, as channels, and connections to its ports.
 
 use bytes::Bytes;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc;
 
 /// Which streams the caller wants.
@@ -44,11 +45,11 @@ impl Session {
         let ((input, for_process), (from_process, output)) = (mpsc::channel(8), mpsc::channel(8));
         (Self { input, output }, for_process, from_process)
     }
-
-    /// A session whose process never ran.
-    pub fn failed(why: String) -> Self {
-        let (session, _, output) = Self::new();
-        output.try_send(Output::End(Err(why))).ok();
-        session
-    }
 }
+
+pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
+/// A connection, however it was made.
+pub type Socket = Box<dyn Duplex>;

@@ -19,7 +19,6 @@ use crate::machine::{self, read};
 use crate::{Kubelet, qos};
 
 const LEASE_SECONDS: u64 = 40;
-const API_PORT: u16 = 10250;
 /// Listing the images reads a file for each.
 const BEATS_BETWEEN_IMAGE_LISTS: u64 = 6;
 
@@ -131,7 +130,7 @@ fn update_status(kubelet: &Kubelet, status: &mut Value) {
     set_condition(status, ["Ready", "True", "KubeletReady", "kubelet is posting ready status"]);
 
     status["addresses"] = json!([{"type": "InternalIP", "address": config.node_address}, {"type": "Hostname", "address": config.node_name}]);
-    status["daemonEndpoints"] = json!({"kubeletEndpoint": {"Port": API_PORT}});
+    status["daemonEndpoints"] = json!({"kubeletEndpoint": {"Port": crate::server::PORT}});
     status["features"] = json!({"supplementalGroupsPolicy": true});
     let features = json!({
         "recursiveReadOnlyMounts": machine::has_recursive_read_only(), "userNamespaces": machine::has_user_namespaces(),

@@ -1,51 +1,123 @@
 //! What the API server asks of the kubelet.
 
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
 use bytes::Bytes;
 use coracle_api::Status;
+use coracle_api::json::Json;
 use coracle_client::{LogOptions, NodeApi};
-use coracle_host::session::{Session, Streams};
+use coracle_host::session::{Input, Output, Session, Socket, Streams};
 use coracle_runtime::{ContainerState, SandboxState};
 use futures::stream::BoxStream;
+use serde_json::Value;
+use tokio::net::TcpStream;
 use tokio::sync::watch;
 
-use crate::{Kubelet, logs};
+use crate::{Kubelet, logs, server};
 
-impl Kubelet {
-    /// The attempts of one container, newest first, and the sandbox that they are in.
-    fn attempts(&self, pod: &str, container: &str) -> (Vec<ContainerState>, Option<watch::Receiver<SandboxState>>) {
-        let sandbox = self.workers.lock().get(pod).map(|worker| worker.sandbox.clone());
+const CONNECT_LIMIT: Duration = Duration::from_secs(30);
+
+pub struct Local(pub Arc<Kubelet>);
+
+/// One container of a pod on this node.
+struct Found {
+    sandbox_id: String,
+    sandbox: Option<watch::Receiver<SandboxState>>,
+    /// Newest first.
+    attempts: Vec<ContainerState>,
+}
+
+impl Local {
+    fn find(&self, pod: &str, container: &str) -> Found {
+        let sandbox_id = self.0.own_uid(pod);
+        let sandbox = self.0.workers.lock().get(&sandbox_id).map(|worker| worker.sandbox.clone());
         let all = sandbox.as_ref().map(|sandbox| sandbox.borrow().containers.clone()).unwrap_or_default();
-        (all.into_iter().rev().filter(|state| state.labels.name == container).collect(), sandbox)
+        Found {
+            sandbox_id,
+            sandbox,
+            attempts: all.into_iter().rev().filter(|it| it.labels.name == container).collect(),
+        }
     }
 
-    fn running(&self, pod: &str, container: &str) -> Result<String, Status> {
-        let running = self.attempts(pod, container).0.into_iter().find(|state| state.exit.is_none());
-        running
-            .map(|state| state.id)
-            .ok_or_else(|| Status::bad_request(format!("container not found ({container:?}): it is not running")))
+    /// The ids of the sandbox and the container.
+    fn running(&self, pod: &str, container: &str) -> Result<(String, String), Status> {
+        let Found { sandbox_id, attempts, .. } = self.find(pod, container);
+        let running = attempts.into_iter().find(|state| state.exit.is_none()).map(|state| (sandbox_id, state.id));
+        running.ok_or_else(|| Status::bad_request(format!("container not found ({container:?}): it is not running")))
+    }
+
+    /// Null if the pod is gone.
+    fn pod(&self, sandbox_id: &str) -> Value {
+        self.0.pods().iter().find(|pod| pod.meta().uid == sandbox_id).map(|pod| pod.object.value()).unwrap_or_default()
     }
 }
 
-fn failure(error: anyhow::Error) -> Status {
+/// The item of that name in one of the `lists` of `parent`.
+fn named<'a>(parent: &'a Value, lists: [&str; 3], name: &str) -> &'a Value {
+    lists.into_iter().flat_map(|list| parent[list].items()).find(|item| item["name"] == name).unwrap_or(&Value::Null)
+}
+
+pub fn failure(error: anyhow::Error) -> Status {
     Status::internal(format!("{error:#}"))
 }
 
-#[async_trait::async_trait]
-impl NodeApi for Kubelet {
-    async fn logs(&self, pod: &str, container: &str, options: LogOptions) -> Result<BoxStream<'static, Bytes>, Status> {
-        let (mut attempts, sandbox) = self.attempts(pod, container);
-        // One that has exited and waits to restart is both the current and the previous.
-        if options.previous {
-            attempts.retain(|state| state.exit.is_some());
-        }
-        match attempts.into_iter().next().zip(sandbox) {
-            Some((state, sandbox)) => logs::stream(state, sandbox, options).await.map_err(failure),
-            None if options.previous => {
-                Err(Status::bad_request(format!("previous terminated container {container:?} not found")))
+fn why_no_log(pod: &Value, container: &str, previous: bool) -> String {
+    let lists = ["containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses"];
+    let which = format!("container {container:?} in pod {:?}", pod["metadata"]["name"].text());
+    match named(&pod["status"], lists, container)["state"]["waiting"]["reason"].text() {
+        _ if previous => format!("previous terminated {which} not found"),
+        "" => format!("{which} is not available"),
+        "ErrImagePull" => format!("{which} is waiting to start: image can't be pulled"),
+        "ImagePullBackOff" => format!("{which} is waiting to start: trying and failing to pull image"),
+        reason => format!("{which} is waiting to start: {reason}"),
+    }
+}
+
+async fn connect(attempt: impl Future<Output = anyhow::Result<TcpStream>>) -> Result<Socket, Status> {
+    let timed_out = |_| Status::unavailable(format!("no answer within {CONNECT_LIMIT:?}"));
+    let stream = tokio::time::timeout(CONNECT_LIMIT, attempt).await.map_err(timed_out)?;
+    let stream = stream.map_err(|error| Status::unavailable(format!("{error:#}")))?;
+    stream.set_nodelay(true).ok();
+    Ok(Box::new(stream))
+}
+
+/// A client that sends input gives it up when it closes it or goes. It is then detached, unless it `awaits_output`.
+fn holding_input(Session { input, mut output }: Session, awaits_output: bool) -> Session {
+    let (session, mut from_client, to_client) = Session::new();
+    tokio::spawn(async move {
+        let feed = async {
+            while let Some(next) = from_client.recv().await.filter(|next| !matches!(next, Input::CloseStdin)) {
+                input.send(next).await.ok();
             }
-            None => Err(Status::bad_request(format!(
-                "container {container:?} is waiting to start; `kubectl describe pod` tells why"
-            ))),
+            input.send(Input::CloseStdin).await.ok();
+            if awaits_output {
+                to_client.closed().await;
+            }
+            to_client.send(Output::End(Ok(0))).await.ok();
+        };
+        let drain = async {
+            while let Some(next) = output.recv().await {
+                to_client.send(next).await.ok();
+            }
+        };
+        tokio::select! {
+            () = feed => {}
+            () = drain => {}
+        }
+    });
+    session
+}
+
+#[async_trait::async_trait]
+impl NodeApi for Local {
+    async fn logs(&self, pod: &str, container: &str, options: LogOptions) -> Result<BoxStream<'static, Bytes>, Status> {
+        let Found { sandbox_id, sandbox, attempts } = self.find(pod, container);
+        // One that has exited and waits to restart is both the current and the previous.
+        match attempts.into_iter().find(|state| !options.previous || state.exit.is_some()).zip(sandbox) {
+            Some((state, sandbox)) => logs::stream(state, sandbox, options).await.map_err(failure),
+            None => Err(Status::bad_request(why_no_log(&self.pod(&sandbox_id), container, options.previous))),
         }
     }
 
@@ -56,10 +128,31 @@ impl NodeApi for Kubelet {
         command: Vec<String>,
         streams: Streams,
     ) -> Result<Session, Status> {
-        self.runtime.exec(pod, &self.running(pod, container)?, command, streams).await.map_err(failure)
+        let (sandbox, id) = self.running(pod, container)?;
+        self.0.runtime.exec(&sandbox, &id, command, streams).await.map_err(failure)
     }
 
-    async fn attach(&self, pod: &str, container: &str, _: Streams) -> Result<Session, Status> {
-        self.runtime.attach(pod, &self.running(pod, container)?).await.map_err(failure)
+    async fn attach(&self, pod: &str, container: &str, streams: Streams) -> Result<Session, Status> {
+        let (sandbox, id) = self.running(pod, container)?;
+        let (session, pod) = (self.0.runtime.attach(&sandbox, &id).await.map_err(failure)?, self.pod(&sandbox));
+        let spec = named(&pod["spec"], ["containers", "initContainers", "ephemeralContainers"], container);
+        Ok(if streams.stdin && spec["stdin"].flag() {
+            holding_input(session, spec["stdinOnce"].flag())
+        } else {
+            session
+        })
+    }
+
+    async fn dial_pod(&self, pod: &str, port: u16) -> Result<Socket, Status> {
+        connect(self.0.runtime.dial(&self.0.own_uid(pod), port)).await
+    }
+
+    async fn dial(&self, address: SocketAddr) -> Result<Socket, Status> {
+        connect(async { TcpStream::connect(address).await.map_err(|error| anyhow::anyhow!("{address}: {error}")) })
+            .await
+    }
+
+    async fn dial_kubelet(&self) -> Result<Socket, Status> {
+        Ok(server::connect(&self.0))
     }
 }

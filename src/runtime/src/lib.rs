@@ -13,7 +13,7 @@ use std::time::Duration;
 pub use builtin::{Builtin, apparmor};
 use coracle_host::session::{Session, Streams};
 pub use images::*;
-pub use supervisor::log::{all_files as log_files, rotated as rotated_log};
+pub use supervisor::log::{all_files as log_files, older as older_log};
 use tokio::sync::watch;
 pub use types::*;
 

@@ -30,7 +30,7 @@ pub(super) async fn serve(exchange: Exchange, body: Body) -> Result<Response, St
         return Err(Status::no_such_path());
     }
     if resource.subresource(&attributes.subresource).is_some() && connect::is_stream(&attributes.subresource) {
-        return connect::serve(exchange, &kind).await;
+        return connect::serve(exchange, &kind, body).await;
     }
     let fits_path = match verb {
         "list" | "watch" => attributes.subresource.is_empty() && resource.allows(verb),

@@ -64,7 +64,7 @@ pub async fn start(
     };
     let client = api.client(User::new(format!("system:node:{}", identity.name), &["system:nodes"]), "kubelet");
     let kubelet = Kubelet::start(config, client, caches, Arc::new(runtime), tasks).await?;
-    kubelet_api::serve(identity, api, &kubelet);
+    kubelet_api::serve(options, identity, api, &kubelet).await?;
     mark_as_control_plane(&*as_server, &identity.name).await
 }
 

@@ -12,13 +12,9 @@ use crate::Rotation;
 
 const MAX_LINE: usize = 16 << 10;
 
-fn older(path: &Path, age: u32) -> PathBuf {
+/// The file that has been rotated `age` times.
+pub fn older(path: &Path, age: u32) -> PathBuf {
     if age == 0 { path.to_owned() } else { path.with_added_extension(age.to_string()) }
-}
-
-/// The newest of the older files.
-pub fn rotated(path: &Path) -> PathBuf {
-    older(path, 1)
 }
 
 /// The current file and the older ones that exist.

@@ -1,0 +1,173 @@
+//! The server's side of SPDY/3.1, as Kubernetes uses it: the client opens every stream, and neither side keeps
+//! flow-control windows.
+
+mod dictionary;
+mod headers;
+
+use bytes::{Buf, Bytes, BytesMut};
+pub use headers::Headers;
+use tokio::sync::mpsc;
+
+use crate::connection::Connection;
+
+pub type StreamId = u32;
+
+const CONTROL: u32 = 1 << 31;
+const VERSION: u32 = 3;
+const FIN: u8 = 1;
+const MAX_CONTROL_FRAME: usize = 64 << 10;
+
+const SYN_STREAM: u16 = 1;
+const SYN_REPLY: u16 = 2;
+const RST_STREAM: u16 = 3;
+const PING: u16 = 6;
+const HEADERS: u16 = 8;
+const REFUSED_STREAM: u32 = 3;
+
+#[derive(Debug, PartialEq)]
+pub enum Event {
+    /// To be answered with [`Server::accept`] or [`Server::refuse`].
+    Open(StreamId, Headers),
+    Data(StreamId, Bytes),
+    /// The client will send no more.
+    Finish(StreamId),
+    /// The client will neither send nor read more.
+    Reset(StreamId),
+}
+
+fn frame(first_word: u32, flags: u8, payload: &[u8]) -> Bytes {
+    let second_word = u32::from(flags) << 24 | payload.len() as u32;
+    [&first_word.to_be_bytes()[..], &second_word.to_be_bytes(), payload].concat().into()
+}
+
+fn control(kind: u16, payload: &[u8]) -> Bytes {
+    frame(CONTROL | VERSION << 16 | u32::from(kind), 0, payload)
+}
+
+/// `payload` must be shorter than 16 MiB.
+pub fn data(stream: StreamId, payload: &[u8]) -> Bytes {
+    frame(stream, 0, payload)
+}
+
+pub fn finish(stream: StreamId) -> Bytes {
+    frame(stream, FIN, &[])
+}
+
+/// The methods return `None` once the client has gone or has broken the protocol.
+pub struct Server {
+    incoming: mpsc::Receiver<Bytes>,
+    pub outgoing: mpsc::Sender<Bytes>,
+    buffer: BytesMut,
+    decoder: headers::Decoder,
+    encoder: headers::Encoder,
+    /// The stream of the present frame, how much of its data is still to come, and whether the stream ends then.
+    frame: (StreamId, usize, bool),
+}
+
+impl Server {
+    pub fn new(Connection { incoming, outgoing }: Connection) -> Self {
+        let (buffer, decoder, encoder, frame) = Default::default();
+        Self { incoming, outgoing, buffer, decoder, encoder, frame }
+    }
+
+    pub async fn accept(&mut self, stream: StreamId) -> Option<()> {
+        let payload = [&stream.to_be_bytes()[..], &self.encoder.encode(&[])].concat();
+        self.outgoing.send(control(SYN_REPLY, &payload)).await.ok()
+    }
+
+    pub async fn refuse(&self, stream: StreamId) -> Option<()> {
+        let payload = [stream.to_be_bytes(), REFUSED_STREAM.to_be_bytes()].concat();
+        self.outgoing.send(control(RST_STREAM, &payload)).await.ok()
+    }
+
+    async fn fill(&mut self, length: usize) -> Option<()> {
+        while self.buffer.len() < length {
+            self.buffer.extend_from_slice(&self.incoming.recv().await?);
+        }
+        Some(())
+    }
+
+    pub async fn next(&mut self) -> Option<Event> {
+        loop {
+            // Data is passed on as it arrives, so a long frame takes no memory.
+            let (stream, remaining, is_last) = self.frame;
+            if remaining > 0 {
+                self.fill(1).await?;
+                let part = self.buffer.split_to(remaining.min(self.buffer.len()));
+                self.frame.1 -= part.len();
+                return Some(Event::Data(stream, part.freeze()));
+            } else if is_last {
+                self.frame.2 = false;
+                return Some(Event::Finish(stream));
+            }
+            self.fill(8).await?;
+            let (first_word, flags) = (self.buffer.get_u32(), self.buffer.get_u8());
+            let (length, is_last) = (self.buffer.get_uint(3) as usize, flags & FIN != 0);
+            if first_word & CONTROL == 0 {
+                self.frame = (first_word, length, is_last);
+                continue;
+            } else if (first_word & !CONTROL) >> 16 != VERSION || length > MAX_CONTROL_FRAME {
+                return None;
+            }
+            self.fill(length).await?;
+            let payload = self.buffer.split_to(length);
+            let stream = u32::from_be_bytes(*payload.first_chunk()?) & !CONTROL;
+            match first_word as u16 {
+                SYN_STREAM => {
+                    self.frame = (stream, 0, is_last);
+                    return Some(Event::Open(stream, self.decoder.decode(payload.get(10..)?)?));
+                }
+                // Unused, but part of the compressed stream.
+                HEADERS => {
+                    self.decoder.decode(&payload[4..])?;
+                    self.frame = (stream, 0, is_last);
+                }
+                RST_STREAM => return Some(Event::Reset(stream)),
+                PING => self.outgoing.send(control(PING, &payload)).await.ok()?,
+                _ => {}
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn conversation() -> Vec<u8> {
+        let block = headers::Encoder::default().encode(&[("streamType", "stdin")]);
+        let open = control(SYN_STREAM, &[&[0, 0, 0, 1, 0, 0, 0, 0, 0, 0], &block[..]].concat());
+        [open, control(PING, &[0, 0, 0, 7]), frame(1, FIN, b"x"), control(RST_STREAM, &[0, 0, 0, 1, 0, 0, 0, 5])]
+            .concat()
+    }
+
+    /// Delivers one byte at a time.
+    async fn events_of(bytes: &[u8]) -> (Vec<Event>, Option<Bytes>) {
+        let ((received, incoming), (outgoing, mut sent)) = (mpsc::channel(1024), mpsc::channel(64));
+        bytes.iter().for_each(|byte| received.try_send(vec![*byte].into()).unwrap());
+        drop(received);
+        let (mut server, mut events) = (Server::new(Connection { incoming, outgoing }), Vec::new());
+        while let Some(event) = server.next().await {
+            events.push(event);
+        }
+        (events, sent.try_recv().ok())
+    }
+
+    #[tokio::test]
+    async fn frames_may_arrive_in_pieces_and_pings_are_answered() {
+        let (events, answer) = events_of(&conversation()).await;
+        let open = Event::Open(1, [("streamtype".into(), "stdin".into())].into());
+        assert_eq!(events, [open, Event::Data(1, "x".into()), Event::Finish(1), Event::Reset(1)]);
+        assert_eq!(answer, Some(control(PING, &[0, 0, 0, 7])));
+    }
+
+    #[tokio::test]
+    async fn damage_to_any_byte_yields_no_more_data_than_was_sent() {
+        for (index, mask) in (0..conversation().len()).flat_map(|index| [(index, 0x01), (index, 0x80), (index, 0xff)]) {
+            let mut bytes = conversation();
+            bytes[index] ^= mask;
+            let size = |event: &Event| if let Event::Data(_, data) = event { data.len() } else { 0 };
+            assert!(events_of(&bytes).await.0.iter().map(size).sum::<usize>() < bytes.len());
+        }
+    }
+}

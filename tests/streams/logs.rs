@@ -33,4 +33,10 @@ fn no_line_is_lost_to_rotation() {
     assert!(followed.into_iter().eq(1..=25_000));
     assert!(numbers("kubectl logs flood").into_iter().eq(0..=25_000));
     assert!(numbers("kubectl logs flood --tail=20000").into_iter().eq(5001..=25_000));
+    cluster.kubectl("wait --for=jsonpath={.status.phase}=Succeeded pod/flood --timeout=100s");
+    cluster.try_kubectl("logs flood --previous", "").fails_with(&["previous terminated container"]);
+
+    start(&cluster, "busy", &[], "while :; do echo 1; usleep 100; done");
+    eventually("it has spoken", || numbers("kubectl logs busy --tail=1").pop());
+    assert!((0..10).all(|_| numbers("kubectl logs busy --tail=1") == [1]));
 }

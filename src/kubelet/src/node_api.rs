@@ -18,6 +18,7 @@ use tokio::sync::watch;
 use crate::{Kubelet, logs, server};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(30);
+const STATUS_LISTS: [&str; 3] = ["containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses"];
 
 pub struct Local(pub Arc<Kubelet>);
 
@@ -64,9 +65,8 @@ pub fn failure(error: anyhow::Error) -> Status {
 }
 
 fn why_no_log(pod: &Value, container: &str, previous: bool) -> String {
-    let lists = ["containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses"];
     let which = format!("container {container:?} in pod {:?}", pod["metadata"]["name"].text());
-    match named(&pod["status"], lists, container)["state"]["waiting"]["reason"].text() {
+    match named(&pod["status"], STATUS_LISTS, container)["state"]["waiting"]["reason"].text() {
         _ if previous => format!("previous terminated {which} not found"),
         "" => format!("{which} is not available"),
         "ErrImagePull" => format!("{which} is waiting to start: image can't be pulled"),
@@ -114,10 +114,13 @@ fn holding_input(Session { input, mut output }: Session, awaits_output: bool) ->
 impl NodeApi for Local {
     async fn logs(&self, pod: &str, container: &str, options: LogOptions) -> Result<BoxStream<'static, Bytes>, Status> {
         let Found { sandbox_id, sandbox, attempts } = self.find(pod, container);
+        let pod = self.pod(&sandbox_id);
         // One that has exited and waits to restart is both the current and the previous.
-        match attempts.into_iter().find(|state| !options.previous || state.exit.is_some()).zip(sandbox) {
+        let current = named(&pod["status"], STATUS_LISTS, container)["state"]["terminated"]["containerID"].text();
+        let is_previous = |state: &ContainerState| state.exit.is_some() && !current.ends_with(&state.id);
+        match attempts.into_iter().find(|state| !options.previous || is_previous(state)).zip(sandbox) {
             Some((state, sandbox)) => logs::stream(state, sandbox, options).await.map_err(failure),
-            None => Err(Status::bad_request(why_no_log(&self.pod(&sandbox_id), container, options.previous))),
+            None => Err(Status::bad_request(why_no_log(&pod, container, options.previous))),
         }
     }
 

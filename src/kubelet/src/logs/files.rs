@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, Seek, SeekFrom};
+use std::io;
+use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
@@ -10,30 +11,37 @@ use coracle_host::files::{self, At};
 
 const BLOCK: u64 = 64 << 10;
 
+pub struct LogFile {
+    pub file: File,
+    pub inode: u64,
+    /// What is to be read. It ends where the file did when it was opened.
+    pub part: Range<u64>,
+}
+
 /// Oldest first. With `after`, only those that are newer than the file with that inode.
-pub fn open(log: &Path, after: Option<u64>) -> io::Result<VecDeque<File>> {
-    let (mut found, mut missing) = (VecDeque::<(u64, File)>::new(), 0);
+pub fn open(log: &Path, after: Option<u64>) -> io::Result<VecDeque<LogFile>> {
+    let (mut found, mut missing) = (VecDeque::<LogFile>::new(), 0);
     // Rotation moves files the way that this goes, so one may be met twice but none is missed. It leaves one gap.
     for path in (0..).map(|age| coracle_runtime::older_log(log, age)) {
         match files::optional(File::open(&path)).at(&path)? {
             None if missing == 1 => break,
             None => missing = 1,
             Some(file) => {
-                let inode = file.metadata()?.ino();
+                let (inode, size) = file.metadata().map(|found| (found.ino(), found.len()))?;
                 if Some(inode) == after {
                     break;
                 }
-                found.retain(|(own, _)| *own != inode);
-                found.push_front((inode, file));
+                found.retain(|own| own.inode != inode);
+                found.push_front(LogFile { file, inode, part: 0..size });
                 missing = 0;
             }
         }
     }
-    Ok(found.into_iter().map(|(_, file)| file).collect())
+    Ok(found)
 }
 
 /// Leaves only the last `lines` to be read. It goes backwards, so a long log costs nothing.
-pub fn keep_tail(files: &mut VecDeque<File>, mut lines: usize) -> io::Result<()> {
+pub fn keep_tail(files: &mut VecDeque<LogFile>, mut lines: usize) -> io::Result<()> {
     let mut is_last = true;
     for (index, file) in files.iter_mut().enumerate().rev() {
         let start = find_backwards(file, |record| {
@@ -42,7 +50,7 @@ pub fn keep_tail(files: &mut VecDeque<File>, mut lines: usize) -> io::Result<()>
             ends_line && lines.checked_sub(1).map(|fewer| lines = fewer).is_none()
         })?;
         if let Some(start) = start {
-            file.seek(SeekFrom::Start(start))?;
+            file.part.start = start;
             files.drain(..index);
             break;
         }
@@ -51,8 +59,11 @@ pub fn keep_tail(files: &mut VecDeque<File>, mut lines: usize) -> io::Result<()>
 }
 
 /// Where the last whole record that `is_wanted` ends.
-fn find_backwards(file: &File, mut is_wanted: impl FnMut(&[u8]) -> bool) -> io::Result<Option<u64>> {
-    let mut end = file.metadata()?.len();
+fn find_backwards(
+    LogFile { file, part, .. }: &LogFile,
+    mut is_wanted: impl FnMut(&[u8]) -> bool,
+) -> io::Result<Option<u64>> {
+    let mut end = part.end;
     while end > 0 {
         let start = end.saturating_sub(BLOCK);
         let mut block = vec![0; (end - start) as usize];
@@ -86,7 +97,8 @@ mod tests {
         for count in 0..=lines.len() + 1 {
             let mut files = open(&log, None).unwrap();
             keep_tail(&mut files, count).unwrap();
-            let text: String = files.iter().map(|file| io::read_to_string(file).unwrap()).collect();
+            let rest = |it: &LogFile| io::read_to_string(&it.file).unwrap().split_off(it.part.start as usize);
+            let text: String = files.iter().map(rest).collect();
             assert!(text == lines[lines.len().saturating_sub(count)..].concat(), "{count}");
         }
     }

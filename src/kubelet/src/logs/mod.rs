@@ -3,7 +3,7 @@
 mod files;
 
 use std::collections::VecDeque;
-use std::os::unix::fs::MetadataExt;
+use std::io::{Seek, SeekFrom};
 
 use bytes::Bytes;
 use coracle_api::time;
@@ -12,9 +12,11 @@ use coracle_host::folder_watch::FolderWatch;
 use coracle_runtime::{ContainerState, SandboxState};
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Take};
 use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
+
+use self::files::LogFile;
 
 const CHUNK: usize = 32 << 10;
 
@@ -52,15 +54,17 @@ struct Reader {
 impl Reader {
     async fn run(
         &mut self,
-        mut newer: VecDeque<std::fs::File>,
+        mut newer: VecDeque<LogFile>,
         container: ContainerState,
         mut sandbox: watch::Receiver<SandboxState>,
         writes: Option<FolderWatch>,
     ) -> Option<()> {
         loop {
-            let file = newer.pop_front()?;
-            let inode = file.metadata().ok()?.ino();
-            let mut file = BufReader::with_capacity(CHUNK, tokio::fs::File::from(file));
+            let LogFile { mut file, inode, part } = newer.pop_front()?;
+            file.seek(SeekFrom::Start(part.start)).ok()?;
+            // What is written meanwhile would make a tail longer than was asked for.
+            let length = if writes.is_some() { u64::MAX } else { part.end - part.start };
+            let mut file = BufReader::with_capacity(CHUNK, tokio::fs::File::from(file).take(length));
             loop {
                 // Both are looked at first: then reading to the end leaves nothing of the file unread.
                 let is_running = sandbox
@@ -87,7 +91,7 @@ impl Reader {
         }
     }
 
-    async fn read(&mut self, file: &mut BufReader<tokio::fs::File>) -> Option<()> {
+    async fn read(&mut self, file: &mut BufReader<Take<tokio::fs::File>>) -> Option<()> {
         while file.read_until(b'\n', &mut self.record).await.ok()? > 0 && self.record.ends_with(b"\n") {
             self.take_record();
             self.record.clear();

@@ -11,8 +11,8 @@ config.load_kube_config()
 settings = client.Configuration.get_default_copy()
 
 
-def messages(path: str, protocol: str) -> Iterator[bytes]:
-    url = f"{settings.host.replace('https', 'wss')}/api/v1/namespaces/default/pods/box/{path}"
+def messages(path: str, protocol: str, root: str = "namespaces/default/pods/box") -> Iterator[bytes]:
+    url = f"{settings.host.replace('https', 'wss')}/api/v1/{root}/{path}"
     tls = {"ca_certs": settings.ssl_ca_cert, "certfile": settings.cert_file, "keyfile": settings.key_file}
     socket = websocket.create_connection(url, sslopt=tls, timeout=60, subprotocols=["unknown", protocol])
     while (frame := socket.recv_data())[0] != websocket.ABNF.OPCODE_CLOSE:
@@ -29,6 +29,9 @@ for version in ["", "v2.", "v3.", "v4.", "v5.", "base64.", "v4.base64."]:
         assert json.loads(channels[3])["details"]["causes"] == [{"reason": "ExitCode", "message": "3"}]
     else:
         assert channels[3].startswith(b"command terminated with non-zero exit code"), channels
+
+from_kubelet = messages("exec/default/box/box?output=1&command=hostname", "v4.channel.k8s.io", "nodes/test/proxy")
+assert b"\x01box\n" in list(from_kubelet)
 
 assert b"".join(messages("log", "binary.k8s.io")) == b"logged\n"
 assert b"".join(map(base64.b64decode, messages("log", "base64.binary.k8s.io"))) == b"logged\n"

@@ -1,5 +1,7 @@
 //! What stays on the node, and what goes.
 
+use std::io::Write;
+
 use super::registry::{self, OPEN};
 use super::{assert_runs, assert_store_is_empty, events_with, image_command, layered_image, oci_archive};
 use crate::support::images::{BUSYBOX, gzip};
@@ -16,6 +18,8 @@ fn the_folder_is_imported_once_and_only_pulled_images_are_collected() {
     let _server = registry::open(&cluster, &image);
     let (folder, archive) = (cluster.folder().join("data/agent/images"), oci_archive(&image, "example.test/app:1"));
     let listed = format!("{OPEN}/app:1");
+    let mut slow_copy = std::fs::File::create(folder.join("slow.tar")).unwrap();
+    slow_copy.write_all(&archive[..9000]).unwrap();
     for (name, content) in
         [("broken.tar", &archive[..9000]), ("whole.tar.gz", &gzip(&archive)), ("list.txt", listed.as_bytes())]
     {
@@ -23,6 +27,13 @@ fn the_folder_is_imported_once_and_only_pulled_images_are_collected() {
     }
     wait_until_stored(&cluster, &listed, true);
     assert!(events_with(&cluster, "Node/test", "broken.tar").contains("truncated"));
+
+    assert!(!cluster.dev(&["logs", Cluster::NAME]).ok().contains("slow.tar"));
+    slow_copy.write_all(&archive[9000..]).unwrap();
+    drop(slow_copy);
+    eventually("it is taken in", || {
+        cluster.dev(&["logs", Cluster::NAME]).ok().contains("slow.tar: example").then_some(())
+    });
 
     let (used, unused) = ("localhost:5002/app:1", "127.0.0.1:05002/app:1");
     assert_runs(&cluster, "user", used);

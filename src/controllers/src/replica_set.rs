@@ -5,9 +5,10 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use coracle_api::access::OrEmpty;
+use coracle_api::json::Json;
 use coracle_api::time::Timestamp;
 use coracle_api::types::apps::v1::ReplicaSet;
-use coracle_api::types::core::v1::{Pod, PodTemplateSpec, ReplicationController};
+use coracle_api::types::core::v1::{Pod, ReplicationController};
 use coracle_api::{Change, Key, LabelSelector, Meta, Resource, Typed, View, pod};
 use coracle_client::driver::{Controller, Plan};
 use coracle_client::{Request, Snapshot};
@@ -24,44 +25,19 @@ pub struct Replicas<K>(&'static str, PhantomData<K>);
 pub const REPLICA_SETS: Replicas<ReplicaSet> = Replicas("replicaset-controller", PhantomData);
 pub const REPLICATION_CONTROLLERS: Replicas<ReplicationController> = Replicas("replication-controller", PhantomData);
 
-pub struct Wanted<'a> {
-    replicas: Option<i32>,
-    min_ready_seconds: Option<i32>,
-    template: &'a PodTemplateSpec,
-}
-
 pub trait Replicated: Typed {
     fn selector(&self) -> LabelSelector;
-    fn wanted(&self) -> Wanted<'_>;
 }
 
 impl Replicated for ReplicaSet {
     fn selector(&self) -> LabelSelector {
         LabelSelector::from_typed(&self.spec.or_empty().selector)
     }
-
-    fn wanted(&self) -> Wanted<'_> {
-        let spec = self.spec.or_empty();
-        Wanted {
-            replicas: spec.replicas,
-            min_ready_seconds: spec.min_ready_seconds,
-            template: spec.template.or_empty(),
-        }
-    }
 }
 
 impl Replicated for ReplicationController {
     fn selector(&self) -> LabelSelector {
         LabelSelector::from_labels(self.spec.or_empty().selector.or_empty())
-    }
-
-    fn wanted(&self) -> Wanted<'_> {
-        let spec = self.spec.or_empty();
-        Wanted {
-            replicas: spec.replicas,
-            min_ready_seconds: spec.min_ready_seconds,
-            template: spec.template.or_empty(),
-        }
     }
 }
 
@@ -85,10 +61,10 @@ impl<K: Replicated> Controller for Replicas<K> {
             Err(changes) => return Plan::of(changes),
         };
         own.retain(|pod| pod::is_active(pod));
-        let Wanted { replicas, min_ready_seconds, template } = set.wanted();
-        let wanted = if set.meta().deleted.is_some() { own.len() } else { replicas.unwrap_or(1).max(0) as usize };
-        let availability = Availability::new(min_ready_seconds, now);
-        let labels = LabelSelector::from_labels(template.metadata.or_empty().labels.or_empty());
+        let spec = set.object.value()["spec"].take();
+        let wanted = if set.meta().deleted.is_some() { own.len() } else { spec["replicas"].int().max(0) as usize };
+        let availability = Availability::new(spec["minReadySeconds"].int().try_into().ok(), now);
+        let labels = LabelSelector::from_json(&json!({"matchLabels": spec["template"]["metadata"]["labels"]}));
         let report = Request::edit_status(K::resource(), &set.object, |status| {
             *status = json!({
                 "replicas": own.len(),
@@ -108,9 +84,8 @@ impl<K: Replicated> Controller for Replicas<K> {
             own.sort_by_cached_key(|pod| pods::worth_keeping(pod, crowd(pod)));
             plan.then(own.iter().take((own.len() - wanted).min(BURST)).map(|pod| pods::delete(&set, pod)))
         } else {
-            let template = pods::template_of(&set);
             let missing = 0..(wanted - own.len()).min(BURST);
-            plan.then(missing.map(|_| pods::create(&set, pods::from_template(&set, &template))))
+            plan.then(missing.map(|_| pods::create(&set, pods::from_template(&set, &spec["template"]))))
         }
     }
 }

@@ -68,6 +68,11 @@ pub fn start(controller: Arc<dyn Controller>, client: Arc<dyn Client>, caches: &
     tasks.spawn(name, move || driver.clone().run());
 }
 
+/// A namespace that is being deleted takes nothing new, and the object that was planned for is about to go with it.
+fn is_in_vain(error: &Status) -> bool {
+    error.details["causes"][0]["reason"] == "NamespaceTerminating"
+}
+
 type Inputs = Arc<[Arc<Cache>]>;
 
 struct Driver {
@@ -138,7 +143,7 @@ impl Driver {
         // A worker that never waits would starve the other tasks of its thread.
         tokio::task::consume_budget().await;
         let deadline = wake_at.map(|deadline| time::until(deadline, time::now()));
-        let Err(error) = outcome else { return deadline };
+        let Some(error) = outcome.err().filter(|error| !is_in_vain(error)) else { return deadline };
         let failures = failures.unwrap_or(0).saturating_add(1);
         // Losing a race once or twice is normal.
         if failures > 3 && failures.is_power_of_two() && !error.is_conflict() {
@@ -205,7 +210,7 @@ impl Driver {
             }
             Err(error) if error.is_not_found() && !creates => Ok(()),
             Err(error) => {
-                if let Some(mut event) = step.on_failure.filter(|_| !error.is_conflict()) {
+                if let Some(mut event) = step.on_failure.filter(|_| !error.is_conflict() && !is_in_vain(&error)) {
                     event.message += &error.message;
                     self.recorder.record(event);
                 }

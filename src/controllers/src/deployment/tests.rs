@@ -81,3 +81,18 @@ fn a_stuck_rollout_is_quiet_until_its_deadline() {
         "ProgressDeadlineExceeded"
     );
 }
+
+#[test]
+fn a_paused_deployment_scales_but_does_not_roll() {
+    let paused = |replicas| with(deployment(replicas, "b"), json!({"spec": {"paused": true}}));
+    assert_eq!(resized(&[paused(10), set("a", 1, 10, 10)]), [""; 0]);
+    assert_eq!(resized(&[paused(4), set("a", 1, 10, 10)]), ["a=4"]);
+}
+
+#[test]
+fn history_beyond_the_limit_goes_oldest_first() {
+    let web = with(deployment(10, "c"), json!({"spec": {"revisionHistoryLimit": 1}}));
+    let mut world = World::new(&[web, set("a", 2, 0, 0), set("b", 1, 0, 0), set("c", 3, 10, 10)]);
+    world.settle(&Deployments, &Key::new("ns", "web"));
+    assert_eq!(world.names("ReplicaSet"), ["a", "c"]);
+}

@@ -31,6 +31,7 @@ class System:
     # For `up` and for bench_scheduler.py, so that the API and the scheduler run and nothing else.
     scheduler_up_flags: list[str]
     scheduler_flags: list[str]
+    dns_listener: str
 
     def run(self, verb: str, *arguments: str) -> str:
         return subprocess.check_output([*self.command, verb, NAME, *arguments], text=True)
@@ -124,6 +125,21 @@ def compare_schedulers(systems: list[System], options: argparse.Namespace) -> No
     print(f"{f'schedule {pods * 10:,} pods, s':38}{more:10.2f}   {more / ours:.1f} times as long")
 
 
+def network_figures(system: System, services: int) -> list[float]:
+    system.run("up", *system.up_flags)
+    try:
+        load = [sys.executable, str(HERE / "bench_network.py"), str(services), system.dns_listener]
+        return [float(figure) for figure in system.run("exec", *system.exec_flags, *load).split()]
+    finally:
+        system.run("down")
+
+
+def compare_networks(systems: list[System], options: argparse.Namespace) -> None:
+    theirs, ours = (network_figures(system, options.services) for system in systems)
+    print_row("endpoint change, ms", 0, theirs[0], ours[0])
+    print(f"{'DNS answers a second':28}{theirs[1]:10.0f}{ours[1]:10.0f}{ours[1] / theirs[1]:8.1f}", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("coracle", nargs="?", help="the binary")
@@ -133,7 +149,8 @@ def main() -> None:
     parser.add_argument(
         "--scheduled", type=int, default=1000, help="pods to schedule; Coracle also gets ten times that"
     )
-    parser.add_argument("--only", choices=["node", "scheduler"], help="run one part")
+    parser.add_argument("--services", type=int, default=1000, help="Services beside the one that changes")
+    parser.add_argument("--only", choices=["node", "scheduler", "network"], help="run one part")
     parser.add_argument("--time-pods", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.time_pods:
@@ -142,16 +159,18 @@ def main() -> None:
     reference, dev = [str(HERE / "reference-cluster")], [options.coracle, "dev"]
     no_controllers = ["--offline", "--no-node", "--", "--disable-controller-manager"]
     systems = [
-        System("upstream", reference, [], [], upstream_processes, ["--api-only"], ["--start-kube-scheduler"]),
-        System("Coracle", dev, ["--offline"], ["--"], coracle_processes, no_controllers, []),
+        System("upstream", reference, [], [], upstream_processes, ["--api-only"], ["--start-kube-scheduler"], "192.0.2.10:53"),
+        System("Coracle", dev, ["--offline"], ["--"], coracle_processes, no_controllers, [], "10.42.0.1:10053"),
     ]
     print(f"{'':28}{systems[0].title:>10}{systems[1].title:>10}{'ratio':>8}", flush=True)
     with tempfile.TemporaryDirectory(dir="/var/tmp") as work:
         os.environ["CORACLE_DEV_HOME"] = work
-        if options.only != "scheduler":
+        if options.only in (None, "node"):
             compare_nodes(systems, work, options)
-        if options.only != "node":
+        if options.only in (None, "scheduler"):
             compare_schedulers(systems, options)
+        if options.only in (None, "network"):
+            compare_networks(systems, options)
 
 
 if __name__ == "__main__":

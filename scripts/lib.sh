@@ -71,13 +71,14 @@ need_helm() {
     tar -xzf "$tools/official/helm.tar.gz" -C "$tools/official" --strip-components=1 && link_tool "$tools/official/helm"
 }
 
-# The official Python client, gRPC's health server and the linters. Puts their interpreter first on PATH.
+# The official Python client, gRPC and WebSocket peers, and the linters. Puts their interpreter first on PATH.
 need_python_tools() {
     if [ ! -e "$tools/python/complete" ]; then
         need_packages python3 python3-venv
         say "Installing the Python client, gRPC, ruff and mypy into $tools"
         /usr/bin/python3 -m venv "$tools/python"
-        "$tools/python/bin/pip" install -q 'kubernetes==34.*' 'grpcio-health-checking==1.*' 'ruff==0.17.*' 'mypy==2.*' && touch "$tools/python/complete"
+        "$tools/python/bin/pip" install -q 'kubernetes==34.*' 'grpcio-health-checking==1.*' 'websockets>=15' \
+            'ruff==0.17.*' 'mypy==2.*' && touch "$tools/python/complete"
     fi
     PATH=$tools/python/bin:$PATH
 }

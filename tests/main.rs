@@ -5,20 +5,26 @@
 mod support;
 
 mod access;
+mod addons;
 mod admission;
 mod api;
 mod clients;
 mod controllers;
 mod description;
 mod dev;
+mod dns;
 mod durability;
+mod host_network;
 mod images;
+mod ingress;
 mod isolation;
 mod kinds;
+mod network_policies;
 mod pod_environment;
 mod pods;
 mod refusals;
 mod resources;
+mod services;
 mod static_pods;
 mod streams;
 mod volumes;

@@ -1,6 +1,7 @@
 mod cluster;
 mod http;
 pub mod images;
+pub mod network;
 pub mod pods;
 
 use std::io::Write;

@@ -33,7 +33,8 @@ use ipnet::IpNet;
 use parking_lot::RwLock;
 
 pub struct Config {
-    pub service_range: IpNet,
+    /// One for each family, the main one first.
+    pub service_ranges: Vec<IpNet>,
     pub node_ports: RangeInclusive<u16>,
     /// Where pods reach this server.
     pub advertise_address: IpAddr,

@@ -2,6 +2,8 @@
 
 use std::future::IntoFuture;
 
+use coracle_network::Family;
+
 const PORT: u16 = 8080;
 
 pub async fn serve() -> anyhow::Result<()> {
@@ -11,8 +13,9 @@ pub async fn serve() -> anyhow::Result<()> {
         println!("{method} {uri}");
         answer
     };
-    let (listener, stop) =
-        (tokio::net::TcpListener::bind((std::net::Ipv4Addr::UNSPECIFIED, PORT)).await?, crate::stop_signal()?);
+    let every_address =
+        [Family::V6, Family::V4].map(|family| std::net::SocketAddr::new(family.everything().addr(), PORT));
+    let (listener, stop) = (tokio::net::TcpListener::bind(&every_address[..]).await?, crate::stop_signal()?);
     println!("listening on port {PORT}");
     Ok(axum::serve(listener, axum::Router::new().fallback(greet)).with_graceful_shutdown(stop).into_future().await?)
 }

@@ -4,6 +4,7 @@ mod demo;
 mod dev;
 mod image;
 mod ipc;
+mod proxy;
 mod secrets_encrypt;
 mod server;
 
@@ -25,6 +26,8 @@ enum Command {
     Server(Box<server::Options>),
     /// Manage this machine's container images
     Image(image::Options),
+    /// Run only the Service proxy, beside a server that has --disable-kube-proxy
+    Proxy(proxy::Options),
     /// Manage the encryption of Secrets on disk
     SecretsEncrypt(secrets_encrypt::Options),
     /// Run clusters in private namespaces, for development and tests
@@ -60,6 +63,7 @@ fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Server(options) => server::run(*options),
         Command::Image(options) => image::run(options),
+        Command::Proxy(options) => proxy::run(options),
         Command::SecretsEncrypt(options) => secrets_encrypt::run(options),
         Command::Dev(command) => dev::run(command),
         Command::DemoServer => block_on(demo::serve()),

@@ -239,7 +239,7 @@ impl Caches {
     }
 
     /// Waits until `caches` hold every change made so far, by anyone.
-    pub(crate) async fn caught_up(&self, caches: &Arc<[Arc<Cache>]>) -> Result<Snapshot, Status> {
+    pub async fn caught_up(&self, caches: &Arc<[Arc<Cache>]>) -> Result<Snapshot, Status> {
         let resources: Vec<_> = caches.iter().map(|cache| &cache.resource).collect();
         let (horizon, revisions) = self.client.last_changes(&resources).await?;
         for (cache, revision) in caches.iter().zip(revisions) {

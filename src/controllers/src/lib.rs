@@ -22,6 +22,7 @@ mod role_aggregation;
 mod root_authority;
 mod server_lease;
 mod service_account;
+mod service_addresses;
 mod stateful_set;
 mod storage;
 #[cfg(test)]
@@ -83,6 +84,8 @@ pub fn all(settings: Settings, authorities: &Arc<Authorities>) -> Vec<Arc<dyn Co
         Arc::new(resource_quota::ResourceQuotas),
         Arc::new(root_authority::RootAuthority(root_authority.clone())),
         Arc::new(service_account::DefaultServiceAccounts),
+        Arc::new(service_addresses::ranges::ServiceRanges),
+        Arc::new(service_addresses::repair::AddressRepair),
         Arc::new(stateful_set::StatefulSets),
         Arc::new(node::eviction::TaintEviction),
         Arc::new(job::FinishedJobs),

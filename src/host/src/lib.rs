@@ -4,6 +4,7 @@ pub mod files;
 pub mod folder_watch;
 pub mod helper;
 pub mod pod_network;
+pub mod resolver;
 pub mod session;
 pub mod tasks;
 pub mod tls;

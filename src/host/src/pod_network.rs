@@ -16,11 +16,11 @@ pub struct HostPort {
 
 #[async_trait::async_trait]
 pub trait PodNetwork: Send + Sync {
-    /// Connects the network namespace at `namespace`, and returns its address.
-    async fn attach(&self, namespace: &Path, ports: &[HostPort]) -> anyhow::Result<IpAddr>;
+    /// Connects the network namespace of the pod with this UID. Returns an address for each family, the main one first.
+    async fn attach(&self, uid: &str, namespace: &Path, ports: &[HostPort]) -> anyhow::Result<Vec<IpAddr>>;
 
-    /// Marks the address of a pod from an earlier run as taken.
-    async fn adopt(&self, address: IpAddr, ports: &[HostPort]) -> anyhow::Result<()>;
+    /// Marks the addresses of a pod from an earlier run as taken.
+    fn adopt(&self, uid: &str, addresses: &[IpAddr], ports: &[HostPort]);
 
-    async fn detach(&self, address: IpAddr) -> anyhow::Result<()>;
+    async fn detach(&self, addresses: &[IpAddr]) -> anyhow::Result<()>;
 }

@@ -15,6 +15,8 @@ pub enum Trust<'a> {
     Anyone,
     /// The machine's authorities, and those in this PEM text if there is one.
     Authorities(Option<&'a [u8]>),
+    /// Those in this PEM text alone.
+    Only(&'a [u8]),
 }
 
 /// `identity` is a certificate chain and its key, in PEM. No protocol is offered by ALPN.
@@ -25,6 +27,10 @@ pub fn client_config(trust: Trust, identity: Option<(&[u8], &[u8])>) -> anyhow::
         verifier.given = extra.map(certificates).transpose().context("the authority is unusable")?.unwrap_or_default();
         let all = rustls_native_certs::load_native_certs().certs.into_iter().chain(verifier.given.clone());
         verifier.roots.insert(RootCertStore::empty()).add_parsable_certificates(all);
+    }
+    if let Trust::Only(pem) = trust {
+        verifier.given = certificates(pem).context("the authority is unusable")?;
+        verifier.roots.insert(RootCertStore::empty()).add_parsable_certificates(verifier.given.clone());
     }
     let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
     let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));

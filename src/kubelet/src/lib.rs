@@ -10,7 +10,6 @@ mod node_api;
 mod pod;
 mod pods;
 mod qos;
-mod resolver;
 pub mod server;
 mod settings;
 mod static_pods;
@@ -34,8 +33,9 @@ use tokio::sync::watch;
 
 pub struct Config {
     pub node_name: String,
-    pub node_address: IpAddr,
-    pub pod_range: String,
+    /// These two have an entry for each family, the main one first.
+    pub node_addresses: Vec<IpAddr>,
+    pub pod_ranges: Vec<String>,
     pub cluster_dns: IpAddr,
     pub cluster_domain: String,
     /// For pods that use the host's resolvers.

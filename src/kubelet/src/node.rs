@@ -54,10 +54,10 @@ pub async fn register(kubelet: &Kubelet) -> anyhow::Result<()> {
     coracle_host::files::create_folder(&kubelet.config.root, 0o700)?;
     qos::create_tree(&kubelet.config)?;
     let node = report(kubelet, None).await?;
-    let (stored, given) = (node.value()["spec"]["podCIDR"].take(), &kubelet.config.pod_range);
+    let (stored, given) = (node.value()["spec"]["podCIDRs"].take(), json!(kubelet.config.pod_ranges));
     anyhow::ensure!(
-        stored == **given,
-        "this node's pod range is {stored}, not {given}; start with the --cluster-cidr that the cluster was made with"
+        stored == given,
+        "this node's pod ranges are {stored}, not {given}; start with the --cluster-cidr that the cluster was made with"
     );
     Ok(renew_lease(kubelet, &node).await?)
 }
@@ -106,8 +106,7 @@ fn new_node(kubelet: &Kubelet) -> Value {
         labels.insert(format!("{prefix}/arch"), coracle_api::architecture().into());
     }
     update_status(kubelet, &mut status);
-    let spec =
-        json!({"podCIDR": config.pod_range, "podCIDRs": [config.pod_range], "taints": config.settings.node_taints});
+    let spec = json!({"podCIDR": config.pod_ranges.first(), "podCIDRs": config.pod_ranges, "taints": config.settings.node_taints});
     json!({"metadata": {"name": config.node_name, "labels": labels}, "spec": spec, "status": status})
 }
 
@@ -129,7 +128,8 @@ fn update_status(kubelet: &Kubelet, status: &mut Value) {
     }
     set_condition(status, ["Ready", "True", "KubeletReady", "kubelet is posting ready status"]);
 
-    status["addresses"] = json!([{"type": "InternalIP", "address": config.node_address}, {"type": "Hostname", "address": config.node_name}]);
+    let internal = config.node_addresses.iter().map(|address| json!({"type": "InternalIP", "address": address}));
+    status["addresses"] = internal.chain([json!({"type": "Hostname", "address": config.node_name})]).collect();
     status["daemonEndpoints"] = json!({"kubeletEndpoint": {"Port": crate::server::PORT}});
     status["features"] = json!({"supplementalGroupsPolicy": true});
     let features = json!({

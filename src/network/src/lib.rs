@@ -1,18 +1,19 @@
-//! A node's network: links for pods, Services in nftables, and cluster DNS.
+//! A node's network: links for pods, Services and policies in nftables, and cluster DNS.
 
 pub mod dns;
-mod host_ports;
+mod family;
+pub mod host;
 pub mod links;
-mod nft;
+pub mod nft;
 mod pods;
+pub mod policy;
 pub mod proxy;
 
-pub use pods::RoutedPods;
-
-use coracle_api::types::discovery::v1::EndpointSlice;
-use coracle_api::{Key, View};
+use coracle_api::{Key, Meta};
+pub use family::{Family, nth_address};
+pub use pods::{PodRanges, RoutedPods};
 
 /// The Service whose endpoints a slice lists.
-fn service_of(slice: &View<EndpointSlice>) -> Option<Key> {
-    Some(slice.meta().key.sibling(slice.meta().labels.get("kubernetes.io/service-name")?))
+fn service_of(slice: &Meta) -> Option<Key> {
+    Some(slice.key.sibling(slice.labels.get("kubernetes.io/service-name")?))
 }

@@ -1,12 +1,13 @@
 //! Links, addresses and routes, by netlink.
 
 use std::fs::File;
-use std::net::{IpAddr, Ipv4Addr, UdpSocket};
+use std::net::IpAddr;
 use std::os::fd::AsRawFd;
 
 use anyhow::Context;
 use futures::TryStreamExt;
-use ipnet::Ipv4Net;
+use ipnet::IpNet;
+use rtnetlink::packet_route::address::AddressHeaderFlags;
 use rtnetlink::packet_route::link::{InfoData, InfoVeth};
 use rtnetlink::packet_route::route::RouteScope;
 use rtnetlink::{Handle, LinkUnspec, LinkVeth, RouteMessageBuilder};
@@ -17,6 +18,10 @@ pub struct Links(Handle);
 /// Whether the kernel refused with this error number.
 fn is(error: &rtnetlink::Error, number: nix::Error) -> bool {
     matches!(error, rtnetlink::Error::NetlinkError(message) if message.raw_code() == -(number as i32))
+}
+
+fn route(link: u32, to: IpNet) -> anyhow::Result<RouteMessageBuilder<IpAddr>> {
+    Ok(RouteMessageBuilder::<IpAddr>::new().destination_prefix(to.network(), to.prefix_len())?.output_interface(link))
 }
 
 impl Links {
@@ -69,18 +74,18 @@ impl Links {
         added.with_context(|| format!("cannot create the link {name} (the kernel needs CONFIG_VETH)"))
     }
 
-    pub async fn add_address(&self, link: u32, address: Ipv4Net) -> anyhow::Result<()> {
-        let request = self.0.address().add(link, address.addr().into(), address.prefix_len()).replace();
+    /// Nobody else can have the address, so IPv6 need not spend a second asking.
+    pub async fn add_address(&self, link: u32, address: IpNet) -> anyhow::Result<()> {
+        let mut request = self.0.address().add(link, address.addr(), address.prefix_len()).replace();
+        request.message_mut().header.flags.set(AddressHeaderFlags::Nodad, address.addr().is_ipv6());
         request.execute().await.with_context(|| format!("cannot add the address {address}"))
     }
 
     /// Routes `to` straight out of `link`, or through `gateway` on it.
-    pub async fn add_route(&self, link: u32, to: Ipv4Net, gateway: Option<Ipv4Addr>) -> anyhow::Result<()> {
-        let route = RouteMessageBuilder::<Ipv4Addr>::new()
-            .destination_prefix(to.network(), to.prefix_len())
-            .output_interface(link);
+    pub async fn add_route(&self, link: u32, to: IpNet, gateway: Option<IpAddr>) -> anyhow::Result<()> {
+        let route = route(link, to)?;
         let route = match gateway {
-            Some(gateway) => route.gateway(gateway).onlink(),
+            Some(gateway) => route.gateway(gateway)?.onlink(),
             None => route.scope(RouteScope::Link),
         };
         self.0
@@ -92,31 +97,24 @@ impl Links {
             .with_context(|| format!("cannot add the route to {to}"))
     }
 
-    /// A link that holds an address and leads nowhere. It is a veth pair, since not every kernel has dummy links.
-    pub async fn add_dead_end(&self, name: &str, address: Ipv4Net) -> anyhow::Result<u32> {
+    pub async fn delete_route(&self, link: u32, to: IpNet) -> anyhow::Result<()> {
+        match self.0.route().del(route(link, to)?.scope(RouteScope::Link).build()).execute().await {
+            Err(error) if is(&error, nix::Error::ESRCH) => Ok(()),
+            other => other.with_context(|| format!("cannot delete the route to {to}")),
+        }
+    }
+
+    /// A link that holds addresses and leads nowhere. It is a veth pair, since not every kernel has dummy links.
+    pub async fn add_dead_end(&self, name: &str, addresses: &[IpNet]) -> anyhow::Result<u32> {
         let peer = format!("{name}-end");
         if self.index(name).await?.is_none() {
             self.add_veth(name, &peer, None).await?;
         }
         self.set_up(&peer).await?;
         let index = self.set_up(name).await?;
-        self.add_address(index, address).await.map(|()| index)
+        for address in addresses {
+            self.add_address(index, *address).await?;
+        }
+        Ok(index)
     }
-}
-
-/// The IPv4 addresses of this machine outside `own_range`, that of the default route first.
-pub fn host_addresses(own_range: Ipv4Net) -> Vec<Ipv4Addr> {
-    // Connecting a datagram socket picks a route and sends nothing. The address is one reserved for documentation.
-    let routed = UdpSocket::bind("0.0.0.0:0")
-        .and_then(|socket| socket.connect("203.0.113.1:9").and_then(|()| socket.local_addr()));
-    let routed = routed.ok().and_then(|local| if let IpAddr::V4(address) = local.ip() { Some(address) } else { None });
-    let links = nix::ifaddrs::getifaddrs()
-        .into_iter()
-        .flatten()
-        .filter(|link| link.flags.contains(nix::net::if_::InterfaceFlags::IFF_UP));
-    let others =
-        links.filter_map(|link| Some(link.address?.as_sockaddr_in()?.ip())).filter(|address| Some(*address) != routed);
-    let is_usable =
-        |address: &Ipv4Addr| !address.is_loopback() && !address.is_unspecified() && !own_range.contains(address);
-    routed.into_iter().chain(others).filter(is_usable).collect()
 }

@@ -34,8 +34,8 @@ pub struct SandboxState {
     pub needs_stopping: bool,
     /// How often it has been started.
     pub generation: u32,
-    /// Absent on the host's network, and once the sandbox is stopped.
-    pub address: Option<IpAddr>,
+    /// One for each family. None on the host's network, and once the sandbox is stopped.
+    pub addresses: Vec<IpAddr>,
     /// Oldest first.
     pub containers: Vec<ContainerState>,
 }

@@ -18,7 +18,7 @@ pub fn required(api: &Api) -> Vec<Required> {
         let class = json!({"metadata": {"name": name}, "value": value, "description": description});
         Required::new("scheduling.k8s.io/v1", "priorityclasses", class)
     });
-    let range = json!({"metadata": {"name": "kubernetes"}, "spec": {"cidrs": [api.config.service_range.to_string()]}});
+    let range = json!({"metadata": {"name": "kubernetes"}, "spec": {"cidrs": super::configured_ranges(api)}});
     let range = Required {
         condition: Some(
             json!({"type": "Ready", "status": "True", "message": "Kubernetes default Service CIDR is ready"}),
@@ -40,7 +40,7 @@ fn own_service(api: &Api) -> [Required; 3] {
         (config.advertise_address, json!([{"name": "https", "port": config.port, "protocol": "TCP"}]));
     let service = json!({
         "metadata": metadata(json!({"component": "apiserver", "provider": "kubernetes"})),
-        "spec": {"clusterIP": services::nth_address(config.service_range, 1), "ports": [{"name": "https", "port": 443, "targetPort": config.port}]},
+        "spec": {"clusterIP": services::nth_address(config.service_ranges[0], 1), "ports": [{"name": "https", "port": 443, "targetPort": config.port}]},
     });
     let endpoints = json!({
         "metadata": metadata(json!({"endpointslice.kubernetes.io/skip-mirror": "true"})),

@@ -114,12 +114,15 @@ async fn keep(api: Arc<Api>) -> anyhow::Result<()> {
     }
 }
 
+fn configured_ranges(api: &Api) -> Value {
+    api.config.service_ranges.iter().map(ToString::to_string).collect()
+}
+
 /// Services hold addresses of the stored range, so it stays when the flag names another.
 fn report_other_range(api: &Arc<Api>) {
-    let (ranges, wanted) =
-        (Resource::named("networking.k8s.io/v1", "servicecidrs"), api.config.service_range.to_string());
+    let (ranges, wanted) = (Resource::named("networking.k8s.io/v1", "servicecidrs"), configured_ranges(api));
     let stored = api.store.mirror.get(&ranges.to_string(), &Key::cluster("kubernetes"));
-    if let Some(stored) = stored.filter(|stored| stored.value()["spec"]["cidrs"][0] != wanted) {
+    if let Some(stored) = stored.filter(|stored| stored.value()["spec"]["cidrs"] != wanted) {
         let message = format!(
             "The default ServiceCIDR stays as it is, though --service-cidr is {wanted}; start with the range that the cluster was made with"
         );

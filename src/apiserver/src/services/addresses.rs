@@ -58,25 +58,29 @@ pub(super) async fn claim(
     if spec["type"] == "ExternalName" {
         return Ok(());
     }
-    let (headless, family) = (spec["clusterIP"] == "None", family_of(call.api.config.service_range.addr()));
-    families::settle(spec, old, family).map_err(|causes| Status::invalid("", "Service", &call.key.name, &causes))?;
-    let asked: Vec<_> = spec["clusterIPs"].texts().map(str::parse::<IpAddr>).collect();
-
+    let configured: Vec<_> = call.api.config.service_ranges.iter().map(|range| family_of(range.addr())).collect();
+    families::settle(spec, old, &configured)
+        .map_err(|causes| Status::invalid("", "Service", &call.key.name, &causes))?;
+    if spec["clusterIP"] == "None" {
+        return Ok(());
+    }
     // Validation refuses an address that was changed.
-    let address = match asked.first() {
-        _ if headless || !old["clusterIP"].is_null() => return Ok(()),
-        Some(Ok(address)) => take_named(call, *address, &spec["clusterIPs"]).await?,
-        Some(Err(_)) => {
-            return Err(refusal(call, "spec.clusterIPs[0]", &spec["clusterIP"], "must not have leading 0s"));
-        }
-        None => {
-            let address = take_any(call, family).await?;
-            spec.put("clusterIP", address.to_string().into());
-            spec.put("clusterIPs", json!([address]));
-            address
-        }
-    };
-    taken.push(address);
+    for index in old["clusterIPs"].items().len()..spec["ipFamilies"].items().len() {
+        let address = match spec["clusterIPs"][index].as_str().map(str::parse) {
+            Some(Ok(address)) => take_named(call, address, &spec["clusterIPs"]).await?,
+            Some(Err(_)) => {
+                let field = format!("spec.clusterIPs[{index}]");
+                return Err(refusal(call, &field, &spec["clusterIPs"][index], "must not have leading 0s"));
+            }
+            None => {
+                let address = take_any(call, spec["ipFamilies"][index].text()).await?;
+                spec.or_set("clusterIP", address.to_string());
+                spec.push("clusterIPs", address.to_string());
+                address
+            }
+        };
+        taken.push(address);
+    }
     Ok(())
 }
 
@@ -125,7 +129,7 @@ async fn try_take(api: &Api, address: IpAddr, service: &Key, dry_run: bool) -> R
 pub(super) async fn free(api: &Api, address: IpAddr) {
     let request = Request::new(records(), &Key::cluster(&address.to_string()), Verb::Delete(DeleteOptions::default()));
     if let Some(error) = call_as_server(api, request).await.err().filter(|error| !error.is_not_found()) {
-        tracing::warn!("the Service address {address} stays taken until the next start: {error}");
+        tracing::warn!("the Service address {address} stays taken for now: {error}");
     }
 }
 

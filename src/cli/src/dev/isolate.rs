@@ -1,17 +1,20 @@
 //! Moves the holder into the cluster's own cgroups and namespaces.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::{Path, PathBuf};
 
 use coracle_host::files::{self, At};
 use coracle_network::links::Links;
 use coracle_runtime::cgroups;
-use ipnet::Ipv4Net;
+use ipnet::IpNet;
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::{CloneFlags, unshare};
 
-/// From a range that is reserved for documentation, so that it is nobody's.
-const NODE_ADDRESS: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(192, 0, 2, 10), 24);
+/// From ranges that are reserved for documentation, so that they are nobody's.
+const NODE_ADDRESSES: [IpNet; 2] = [
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(192, 0, 2, 10)), 24),
+    IpNet::new_assert(IpAddr::V6(Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 0x10)), 64),
+];
 const NONE: Option<&str> = None;
 
 fn mount_new(kind: &str, at: impl AsRef<Path>, options: &str) -> std::io::Result<()> {
@@ -57,10 +60,13 @@ pub fn process(own_cgroups: &[PathBuf], hostname: &str, logs: &Path) -> anyhow::
     Ok(())
 }
 
-/// Gives this thread a network with one address and no route out.
+/// Gives this thread a network with an address in each family and no route out.
 pub async fn network() -> anyhow::Result<()> {
     unshare(CloneFlags::CLONE_NEWNET)?;
     let links = Links::connect()?;
     links.set_up("lo").await?;
-    links.add_dead_end("eth0", NODE_ADDRESS).await.map(drop)
+    let link = links.add_dead_end("eth0", &NODE_ADDRESSES[..1]).await?;
+    // A kernel may have no IPv6.
+    links.add_address(link, NODE_ADDRESSES[1]).await.ok();
+    Ok(())
 }

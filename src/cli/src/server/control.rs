@@ -47,13 +47,13 @@ fn read_settings(options: &Options, host_name: String) -> anyhow::Result<Setting
     let prefix = |name, most: u8| {
         given.parsed(name, &format!("a prefix length up to {most}"), |text| text.parse().ok().filter(|it| *it <= most))
     };
-    let mut ranges = vec![IpNet::from(options.cluster_cidr)];
+    let mut ranges = options.network.cluster_cidr.clone();
     for text in given.list("cluster-cidr").unwrap_or_default() {
         let range = text
             .parse::<IpNet>()
             .with_context(|| format!("cluster-cidr must list ranges such as 10.50.0.0/16, not {text:?}"))?;
         let overlaps = |other: &IpNet| range.contains(other) || other.contains(&range);
-        if range.trunc() != ranges[0] {
+        if !options.network.cluster_cidr.contains(&range.trunc()) {
             ensure!(!ranges.iter().any(overlaps), "cluster-cidr {range} overlaps another pod range; remove it");
             ranges.push(range.trunc());
         }
@@ -71,7 +71,7 @@ fn read_settings(options: &Options, host_name: String) -> anyhow::Result<Setting
                 .unwrap_or(24),
             ipv6_block_prefix: prefix("node-cidr-mask-size-ipv6", 126)?.unwrap_or(64),
             // The server's own node brings its block with it.
-            reserved: vec![options.pod_range().into(), options.service_cidr.into()],
+            reserved: [options.network.pod_ranges().node, options.network.service_cidr.clone()].concat(),
         },
         node_grace_seconds: duration("node-monitor-grace-period", 1, 50)?,
         most_finished_pods: given.number("terminated-pod-gc-threshold")?.unwrap_or(12_500) as usize,

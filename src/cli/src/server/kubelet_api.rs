@@ -6,13 +6,12 @@ use std::sync::Arc;
 use anyhow::Context;
 use coracle_apiserver::Api;
 use coracle_kubelet::{Kubelet, server};
-use coracle_pki::Authorities;
 
 use super::{Identity, Options};
 
 pub async fn serve(options: &Options, identity: &Identity, api: &Api, kubelet: &Arc<Kubelet>) -> anyhow::Result<()> {
     api.connect_node(&identity.name, server::link(kubelet));
-    let address = SocketAddr::new(options.bind_address, server::PORT);
+    let address = SocketAddr::new(options.bind_address(), server::PORT);
     let listener = tokio::net::TcpListener::bind(address).await.with_context(|| {
         format!(
             "cannot serve the kubelet's API on {address}. Stop the other kubelet or program that has the port \
@@ -20,8 +19,9 @@ pub async fn serve(options: &Options, identity: &Identity, api: &Api, kubelet: &
             server::PORT
         )
     })?;
-    let authorities = Authorities::load_or_create(&options.data_dir.join("server/tls"))?;
-    let mut hosts = vec![identity.name.clone(), identity.address.to_string(), "localhost".into(), "127.0.0.1".into()];
-    hosts.extend(Some(options.bind_address).filter(|bound| !bound.is_unspecified()).map(|bound| bound.to_string()));
+    let authorities = api.authorities();
+    let mut hosts = vec![identity.name.clone(), "localhost".into(), "127.0.0.1".into()];
+    hosts.extend(identity.addresses.iter().map(ToString::to_string));
+    hosts.extend(Some(options.bind_address()).filter(|bound| !bound.is_unspecified()).map(|bound| bound.to_string()));
     server::serve(kubelet, listener, &authorities.server.issue_server(&identity.name, &hosts)?, &authorities.client)
 }

@@ -1,10 +1,13 @@
 //! `coracle server`: checks the machine, starts the components, and stops them at a signal.
 
+mod addons;
 mod apiserver_args;
 mod arguments;
 mod control;
 mod kubelet_api;
 mod kubelet_args;
+pub mod network;
+pub mod network_options;
 mod node;
 mod options;
 mod preflight;
@@ -23,7 +26,6 @@ use coracle_apiserver::{Api, Audit};
 use coracle_client::Caches;
 use coracle_host::files;
 use coracle_host::tasks::Tasks;
-use coracle_network::RoutedPods;
 use coracle_pki::Authorities;
 use coracle_store::{Keyring, Store};
 pub use options::{DEFAULT_DATA_DIR, Options};
@@ -47,7 +49,7 @@ pub fn run(mut options: Options) -> anyhow::Result<()> {
     outcome
 }
 
-fn start_logging(debug: bool) {
+pub fn start_logging(debug: bool) {
     use tracing::Level;
     use tracing_subscriber::prelude::*;
     let targets = tracing_subscriber::filter::Targets::new()
@@ -62,15 +64,15 @@ fn start_logging(debug: bool) {
 /// This machine's place in the cluster.
 struct Identity {
     name: String,
-    address: Ipv4Addr,
+    /// One for each of the cluster's families.
+    addresses: Vec<IpAddr>,
 }
 
 async fn serve(options: &Options, listeners: Vec<std::net::TcpListener>) -> anyhow::Result<()> {
     let (stop, tasks) = (crate::stop_signal()?, Tasks::default());
-    let addresses = coracle_network::links::host_addresses(options.cluster_cidr);
-    // With no network at all, the node is known by the address that its pods use for it.
-    let address = options.node_ip.or(addresses.first().copied()).unwrap_or(RoutedPods::gateway(options.pod_range()));
-    let identity = Identity { name: options.resolve_node_name()?, address };
+    let addresses = coracle_network::host::addresses();
+    let identity =
+        Identity { name: options.resolve_node_name()?, addresses: options.network.node_addresses(&addresses) };
 
     let shutdown_delay = options.apiserver_args()?.shutdown_delay;
     tasks.report("start-up", Some("under way".into()));
@@ -101,20 +103,17 @@ async fn serve(options: &Options, listeners: Vec<std::net::TcpListener>) -> anyh
 async fn start_api(
     options: &Options,
     identity: &Identity,
-    addresses: &[Ipv4Addr],
+    addresses: &[IpAddr],
     listeners: Vec<std::net::TcpListener>,
     tasks: &Tasks,
 ) -> anyhow::Result<Arc<Api>> {
     let folder = options.data_dir.join("server");
     let authorities = Arc::new(Authorities::load_or_create(&folder.join("tls"))?);
-    let bound = Some(options.bind_address).filter(|address| !address.is_unspecified());
-    let advertised = options
-        .advertise_address
-        .map(IpAddr::from)
-        .or(bound.filter(|address| !address.is_loopback()))
-        .unwrap_or(identity.address.into());
+    let bound = Some(options.bind_address()).filter(|address| !address.is_unspecified());
+    let advertised =
+        options.advertise_address.or(bound.filter(|address| !address.is_loopback())).unwrap_or(identity.addresses[0]);
 
-    let service = format!("kubernetes.default.svc.{}", options.cluster_domain);
+    let service = format!("kubernetes.default.svc.{}", options.network.cluster_domain);
     let names = [
         "localhost",
         "127.0.0.1",
@@ -127,10 +126,9 @@ async fn start_api(
     ];
     let own = addresses
         .iter()
+        .chain(&identity.addresses)
         .copied()
-        .chain([identity.address, options.service_address(1)])
-        .map(IpAddr::from)
-        .chain([advertised])
+        .chain([advertised, coracle_network::nth_address(options.network.service_cidr[0], 1)])
         .chain(bound);
     let hosts: std::collections::BTreeSet<_> = names
         .map(String::from)
@@ -153,7 +151,7 @@ async fn start_api(
     let arguments = options.apiserver_args()?;
     let audit = arguments.audit.map(|(policy, file)| Audit::open(policy, file)).transpose();
     let config = coracle_apiserver::Config {
-        service_range: options.service_cidr.into(),
+        service_ranges: options.network.service_cidr.clone(),
         node_ports: options.service_node_port_range.clone(),
         advertise_address: advertised,
         port: options.https_listen_port,
@@ -174,8 +172,12 @@ async fn start_components(options: &Options, identity: &Identity, api: &Arc<Api>
     let caches = Caches::new(api.client(User::new("system:apiserver", &[User::MASTERS]), "coracle"), tasks);
     control::start(options, api, &caches, tasks)?;
     if !options.disable_agent {
-        node::start(options, identity, api, &caches, tasks).await?;
+        tokio::try_join!(
+            node::start(options, identity, api, &caches, tasks),
+            addons::start(options, identity, api, &caches, tasks)
+        )?;
     }
+    addons::start_manifests(options, api, tasks);
     if !options.disable_controller_manager {
         caches.of(ServiceAccount::resource()).present(&Key::new("default", "default")).await;
     }

@@ -13,7 +13,7 @@ use super::Options;
 /// Whether this machine can run pods.
 pub fn check_node_support() -> anyhow::Result<()> {
     crate::require_root("running pods")?;
-    coracle_network::proxy::find_nft()?;
+    coracle_network::nft::find_program()?;
     coracle_runtime::cgroups::host::check()
 }
 
@@ -21,6 +21,11 @@ pub fn check_node_support() -> anyhow::Result<()> {
 pub fn claim(options: &Options) -> anyhow::Result<(File, Vec<TcpListener>)> {
     if !options.disable_agent {
         check_node_support()?;
+        match options.network.check_apart_from_host() {
+            // A cluster's ranges cannot change, and one that has been moved to such a network had better run.
+            Err(overlap) if options.data_dir.join("agent").exists() => eprintln!("coracle: warning: {overlap}"),
+            outcome => outcome?,
+        }
     }
     let folder = &options.data_dir;
     let lock = || {
@@ -31,7 +36,7 @@ pub fn claim(options: &Options) -> anyhow::Result<(File, Vec<TcpListener>)> {
         })
     };
     let existing = folder.exists().then(lock).transpose()?;
-    let address = SocketAddr::new(options.bind_address, options.https_listen_port);
+    let address = SocketAddr::new(options.bind_address(), options.https_listen_port);
     let mut listeners = vec![TcpListener::bind(address).map_err(|error| match error.kind() {
         ErrorKind::AddrInUse => anyhow::anyhow!(
             "port {} is in use; stop what listens there, or choose another with --https-listen-port",

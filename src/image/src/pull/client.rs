@@ -76,6 +76,7 @@ impl<'a> Client<'a> {
         let trust = if tls.insecure_skip_verify { Trust::Anyone } else { Trust::Authorities(authority.as_deref()) };
         let builder = reqwest::Client::builder()
             .tls_backend_preconfigured(client_config(trust, chain.as_deref().zip(key.as_deref()))?)
+            .dns_resolver(coracle_host::resolver::ForHttp)
             .connect_timeout(CONNECT_LIMIT)
             .read_timeout(SILENCE_LIMIT)
             .user_agent(concat!("coracle/", env!("CARGO_PKG_VERSION")));

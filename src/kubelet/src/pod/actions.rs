@@ -8,10 +8,9 @@ use anyhow::{Context, anyhow, bail, ensure};
 use coracle_api::IntOrString;
 use coracle_api::access::OrEmpty;
 use coracle_api::types::core::v1::{Container, HTTPGetAction, LifecycleHandler, Probe};
+use coracle_host::resolver;
 use coracle_host::session::{Input, Output, Session, Streams};
 use coracle_runtime::Runtime;
-
-use crate::resolver;
 
 /// How much of a command's output an event shows.
 const MAX_OUTPUT: usize = 1024;

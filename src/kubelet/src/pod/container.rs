@@ -24,8 +24,8 @@ pub async fn configure(
     };
     let mut security = security::resolve(pod, container, &image, config)?;
     security.extra_groups.extend(volumes.groups());
-    let own_address = (pod.spec.or_empty().host_network != Some(true)).then_some(sources.address);
-    let mut mounts = etc::mounts(pod, own_address, config, security.read_only_root)?;
+    let own_addresses = (pod.spec.or_empty().host_network != Some(true)).then_some(&sources.addresses[..]);
+    let mut mounts = etc::mounts(pod, own_addresses, config, security.read_only_root)?;
     let own = volumes.mounts(&files, container, &env).await?;
     mounts.retain(|managed| own.iter().all(|mount| mount.container != managed.container));
     mounts.extend(own);

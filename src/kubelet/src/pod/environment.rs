@@ -21,7 +21,7 @@ pub struct Sources<'a> {
     pub pod: &'a View<Pod>,
     /// The version of it whose resources count.
     pub granted: &'a Pod,
-    pub address: IpAddr,
+    pub addresses: Vec<IpAddr>,
 }
 
 /// Replaces `$(NAME)`. `$$` is a dollar sign, and a reference to an unknown name stays as it is.
@@ -149,6 +149,7 @@ impl Sources<'_> {
                 .collect::<Vec<_>>()
                 .join("\n"),
         };
+        let listed = |all: &[IpAddr], most| Vec::from_iter(all.iter().take(most).map(ToString::to_string)).join(",");
         Ok(match field {
             "metadata.name" => metadata.name.or_empty().into(),
             "metadata.namespace" => metadata.namespace.or_empty().into(),
@@ -157,8 +158,10 @@ impl Sources<'_> {
             "metadata.annotations" => of_map(&metadata.annotations),
             "spec.nodeName" => spec.node_name.or_empty().into(),
             "spec.serviceAccountName" => spec.service_account_name.or_empty().into(),
-            "status.hostIP" | "status.hostIPs" => self.kubelet.config.node_address.to_string(),
-            "status.podIP" | "status.podIPs" => self.address.to_string(),
+            "status.hostIP" => listed(&self.kubelet.config.node_addresses, 1),
+            "status.hostIPs" => listed(&self.kubelet.config.node_addresses, 2),
+            "status.podIP" => listed(&self.addresses, 1),
+            "status.podIPs" => listed(&self.addresses, 2),
             _ => bail!("unsupported fieldPath: {path}"),
         })
     }

@@ -41,11 +41,11 @@ pub fn hostname(pod: &Pod, config: &Config) -> anyhow::Result<String> {
 }
 
 /// Writes the three files, unless they are as they should be.
-pub fn mounts(pod: &Pod, address: Option<IpAddr>, config: &Config, read_only: bool) -> anyhow::Result<Vec<Mount>> {
+pub fn mounts(pod: &Pod, addresses: Option<&[IpAddr]>, config: &Config, read_only: bool) -> anyhow::Result<Vec<Mount>> {
     let Files(folder) = Files::of(config, pod.metadata.uid.or_empty());
     files::create_folder(&folder, 0o700)?;
     let contents = [
-        ("hosts", hosts(pod, address, config)),
+        ("hosts", hosts(pod, addresses, config)),
         ("hostname", hostname(pod, config)? + "\n"),
         ("resolv.conf", resolv_conf(pod, config)),
     ];
@@ -59,15 +59,16 @@ pub fn mounts(pod: &Pod, address: Option<IpAddr>, config: &Config, read_only: bo
     contents.into_iter().map(write).collect()
 }
 
-fn hosts(pod: &Pod, address: Option<IpAddr>, config: &Config) -> String {
-    let mut text = match address {
+fn hosts(pod: &Pod, addresses: Option<&[IpAddr]>, config: &Config) -> String {
+    let mut text = match addresses {
         None => format!(
             "# Kubernetes-managed hosts file (host network).\n{}",
             fs::read_to_string("/etc/hosts").unwrap_or_default()
         ),
-        Some(address) => {
+        Some(addresses) => {
             let full = full_name(pod, config).map(|name| name + "\t").unwrap_or_default();
-            format!("# Kubernetes-managed hosts file.\n{USUAL_HOSTS}{address}\t{full}{}\n", short_name(pod))
+            let own = addresses.iter().map(|address| format!("{address}\t{full}{}\n", short_name(pod)));
+            format!("# Kubernetes-managed hosts file.\n{USUAL_HOSTS}{}", String::from_iter(own))
         }
     };
     let aliases = pod.spec.or_empty().host_aliases.or_empty();

@@ -18,7 +18,7 @@ const DISRUPTION: &str = "DisruptionTarget";
 
 /// What a status tells besides the situation.
 pub struct Facts<'a> {
-    pub node_address: IpAddr,
+    pub node_addresses: &'a [IpAddr],
     /// It prefixes container ids.
     pub runtime: &'a str,
     /// The version of the pod whose resources are set aside.
@@ -37,7 +37,7 @@ pub struct Sizing {
 
 impl Situation<'_> {
     pub(super) fn status(&self, facts: &Facts) -> PodStatus {
-        let (before, node_address) = (self.pod.status.or_empty(), facts.node_address);
+        let before = self.pod.status.or_empty();
         let timed_out = self
             .is_overdue()
             .then_some(("DeadlineExceeded", "Pod was active on the node longer than the specified deadline"));
@@ -59,17 +59,18 @@ impl Situation<'_> {
             containers.iter().map(|container| self.container_status(container, is_init, facts)).collect()
         };
         let (inits, containers) = (describe(self.init_containers(), true), describe(self.containers(), false));
-        let address =
-            if self.pod.spec.or_empty().host_network == Some(true) { Some(node_address) } else { self.sandbox.address };
-        let address = address.map(|address| address.to_string()).or(before.pod_ip.clone());
+        let is_on_host = self.pod.spec.or_empty().host_network == Some(true);
+        let own = if is_on_host { facts.node_addresses } else { &self.sandbox.addresses }.iter();
+        let pod_ips = Some(Vec::from_iter(own.map(|it| PodIP { ip: it.to_string() }))).filter(|all| !all.is_empty());
+        let pod_ips = pod_ips.or(before.pod_ips.clone());
         let ephemeral = describe(self.ephemeral, false).into_iter();
         let ephemeral: Vec<_> = ephemeral.map(|it| ContainerStatus { ready: false, started: None, ..it }).collect();
         PodStatus {
             conditions: Some(self.conditions(&inits, &containers, facts.sizing)),
-            host_ip: Some(node_address.to_string()),
-            host_ips: Some(vec![HostIP { ip: node_address.to_string() }]),
-            pod_ips: address.clone().map(|ip| vec![PodIP { ip }]),
-            pod_ip: address,
+            host_ip: facts.node_addresses.first().map(ToString::to_string),
+            host_ips: Some(facts.node_addresses.iter().map(|it| HostIP { ip: it.to_string() }).collect()),
+            pod_ip: pod_ips.or_empty().first().map(|first| first.ip.clone()),
+            pod_ips,
             init_container_statuses: (!inits.is_empty()).then_some(inits),
             container_statuses: Some(containers),
             ephemeral_container_statuses: (!ephemeral.is_empty()).then_some(ephemeral),

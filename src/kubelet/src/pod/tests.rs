@@ -38,7 +38,7 @@ fn decide(mut spec: Value, containers: Vec<ContainerState>, terminating: bool) -
         now: at(1000),
     };
     let facts = status::Facts {
-        node_address: [10, 0, 0, 1].into(),
+        node_addresses: &[[10, 0, 0, 1].into()],
         runtime: "test",
         granted: &pod,
         sizing: &Default::default(),

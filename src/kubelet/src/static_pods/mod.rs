@@ -12,12 +12,12 @@ use anyhow::{Context, ensure};
 use coracle_api::View;
 use coracle_api::access::OrEmpty;
 use coracle_api::types::core::v1::Pod;
-use coracle_host::files;
 use coracle_host::folder_watch::FolderWatch;
+use coracle_host::{files, resolver};
 pub use coracle_kinds::pod_references::MIRROR;
 use parking_lot::Mutex;
 
-use crate::{Kubelet, resolver};
+use crate::Kubelet;
 
 const SOURCE: &str = "kubernetes.io/config.source";
 const HASH: &str = "kubernetes.io/config.hash";

@@ -24,12 +24,23 @@ pub struct ResolvConf(pub PathBuf);
 impl Upstream for ResolvConf {
     async fn exchange(&self, query: &[u8], over_tcp: bool) -> anyhow::Result<Vec<u8>> {
         let (config, _) = resolv_conf::Config::parse_with_errors(&std::fs::read(&self.0)?);
-        for server in config.nameservers.iter().take(3).map(|server| SocketAddr::new(server.into(), 53)) {
-            if let Ok(Ok(answer)) = tokio::time::timeout(PATIENCE, ask(server, query, over_tcp)).await {
+        let servers = config.nameservers.iter().take(3).map(|server| SocketAddr::new(server.into(), 53));
+        Servers(servers.collect()).exchange(query, over_tcp).await.with_context(|| self.0.display().to_string())
+    }
+}
+
+/// They are tried in turn.
+pub struct Servers(pub Vec<SocketAddr>);
+
+#[async_trait::async_trait]
+impl Upstream for Servers {
+    async fn exchange(&self, query: &[u8], over_tcp: bool) -> anyhow::Result<Vec<u8>> {
+        for server in &self.0 {
+            if let Ok(Ok(answer)) = tokio::time::timeout(PATIENCE, ask(*server, query, over_tcp)).await {
                 return Ok(answer);
             }
         }
-        None.with_context(|| format!("no server in {} answers", self.0.display()))
+        anyhow::bail!("no server answers")
     }
 }
 

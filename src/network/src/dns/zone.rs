@@ -127,10 +127,8 @@ impl Zone {
 
     fn endpoints(&self, service: &Key) -> Vec<Target> {
         let slices = self.slices.list(&service.namespace);
-        let own = slices
-            .iter()
-            .filter_map(View::<EndpointSlice>::of)
-            .filter(|slice| crate::service_of(slice).as_ref() == Some(service));
+        let own = slices.iter().filter(|slice| crate::service_of(&slice.meta).as_ref() == Some(service));
+        let own = own.filter_map(View::<EndpointSlice>::of);
         let is_ready = |endpoint: &&Endpoint| endpoint.conditions.as_ref().is_none_or(|it| it.ready != Some(false));
         let mut targets = Vec::new();
         for slice in own {

@@ -77,12 +77,14 @@ impl Builtin {
             binary: SealedBinary::open(root)?,
             sandboxes: Mutex::default(),
         };
-        for folder in files::list(root)?.iter().filter(|folder| folder.is_dir()) {
+        let folders: Vec<_> = files::list(root)?.into_iter().filter(|folder| folder.is_dir()).collect();
+        // The network must know of every pod before it changes for one.
+        for Record { config, addresses, .. } in folders.iter().map(|it| runtime.sandbox(files::name_of(it)).record()) {
+            runtime.network.adopt(&config.id, &addresses, &config.host_ports);
+        }
+        for folder in &folders {
             let sandbox = runtime.sandbox(files::name_of(folder));
             let record = sandbox.record();
-            if let Some(address) = record.address {
-                runtime.network.adopt(address, &record.config.host_ports).await?;
-            }
             if sandbox.follow().await.is_err() {
                 sandbox.mark_stopped();
             } else if !record.complete {
@@ -149,9 +151,9 @@ impl Builtin {
         });
         sandbox.follow().await?;
         if !host_network {
-            let address =
-                self.network.attach(Path::new(&format!("/proc/{supervisor}/ns/net")), &config.host_ports).await?;
-            sandbox.update(|record| record.address = Some(address))?;
+            let namespace = format!("/proc/{supervisor}/ns/net");
+            let addresses = self.network.attach(&config.id, Path::new(&namespace), &config.host_ports).await?;
+            sandbox.update(|record| record.addresses = addresses)?;
         }
         spawn_blocking(move || inside::set_sysctls(supervisor, &config)).await??;
         moved.await??;
@@ -222,11 +224,8 @@ impl Runtime for Builtin {
         };
         spawn_blocking(clean).await??;
         // Forgotten first: after a crash in between, the address must not be taken from its next holder.
-        sandbox.update(|record| (record.address, record.complete) = (None, false))?;
-        if let Some(address) = record.address {
-            self.network.detach(address).await?;
-        }
-        Ok(())
+        sandbox.update(|record| (record.addresses, record.complete) = (Vec::new(), false))?;
+        self.network.detach(&record.addresses).await
     }
 
     async fn remove_sandbox(&self, id: &str) -> anyhow::Result<()> {

@@ -28,7 +28,7 @@ pub struct Record {
     pub holder: Option<i32>,
     /// The host's id for the pod's root, if it has users of its own.
     pub first_id: Option<u32>,
-    pub address: Option<IpAddr>,
+    pub addresses: Vec<IpAddr>,
     /// From the end of its set-up until it is stopped.
     pub complete: bool,
 }
@@ -55,7 +55,7 @@ impl Sandbox {
         let record: Record = saved.unwrap_or_default();
         let state = SandboxState {
             generation: record.generation,
-            address: record.address,
+            addresses: record.addresses.clone(),
             needs_stopping: record.complete,
             ..SandboxState::default()
         };
@@ -70,8 +70,8 @@ impl Sandbox {
         let mut record = self.record.lock();
         edit(&mut record);
         self.state.send_modify(|state| {
-            (state.generation, state.address, state.needs_stopping) =
-                (record.generation, record.address, record.complete)
+            (state.generation, state.addresses, state.needs_stopping) =
+                (record.generation, record.addresses.clone(), record.complete)
         });
         Ok(files::replace(&self.folder.0.join(RECORD_FILE), serde_json::to_vec(&*record)?, 0o600)?)
     }

@@ -16,7 +16,8 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 pub use links::Links;
 
-use crate::connection::{IDLE_LIMIT, is_upgrade, listed, reserve};
+pub use crate::connection::is_upgrade;
+use crate::connection::{IDLE_LIMIT, listed, reserve};
 
 const HOP_BY_HOP: [&str; 8] = [
     "connection",
@@ -100,7 +101,7 @@ impl Forward {
     }
 }
 
-fn remove_hop_by_hop(headers: &mut HeaderMap, keep_upgrade: bool) {
+pub fn remove_hop_by_hop(headers: &mut HeaderMap, keep_upgrade: bool) {
     let upgrade = headers.get(header::UPGRADE).cloned().filter(|_| keep_upgrade);
     for name in listed(headers, "connection").chain(HOP_BY_HOP).map(str::to_owned).collect::<Vec<_>>() {
         headers.remove(name);
@@ -111,7 +112,7 @@ fn remove_hop_by_hop(headers: &mut HeaderMap, keep_upgrade: bool) {
     }
 }
 
-fn join(headers: &mut HeaderMap, name: &'static str, separator: &str) {
+pub fn join(headers: &mut HeaderMap, name: &'static str, separator: &str) {
     let values: Vec<_> = headers.get_all(name).iter().map(HeaderValue::as_bytes).collect();
     if values.len() > 1
         && let Ok(joined) = HeaderValue::from_bytes(&values.join(separator.as_bytes()))

@@ -115,7 +115,10 @@ impl OidcSettings {
     }
 
     fn client(&self) -> anyhow::Result<reqwest::Client> {
-        let mut builder = reqwest::Client::builder().hickory_dns(true).https_only(true).timeout(FETCH_TIMEOUT);
+        let mut builder = reqwest::Client::builder()
+            .dns_resolver(coracle_host::resolver::ForHttp)
+            .https_only(true)
+            .timeout(FETCH_TIMEOUT);
         if let Some(pem) = &self.authorities {
             let roots = reqwest::Certificate::from_pem_bundle(pem)?;
             ensure!(!roots.is_empty(), "it has none");

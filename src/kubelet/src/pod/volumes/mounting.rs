@@ -105,7 +105,7 @@ pub async fn nfs(source: &NFSVolumeSource, options: &[String], place: &Path) -> 
     if is_mounted(place)? {
         return Ok(());
     }
-    let address = crate::resolver::resolve(source.server.trim_matches(['[', ']'])).await?;
+    let address = coracle_host::resolver::resolve(source.server.trim_matches(['[', ']'])).await?;
     let server = if source.server.contains(':') { format!("[{address}]") } else { source.server.clone() };
     let export = format!("{server}:{}", source.path);
     if find_program("mount.nfs").is_some() && !export.starts_with('-') {

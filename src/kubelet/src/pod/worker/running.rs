@@ -38,7 +38,7 @@ impl Running {
 impl Worker {
     fn target(&self, container: &Container, id: &str) -> Target {
         let (runtime, sandbox) = (self.kubelet.runtime.clone(), self.uid().to_owned());
-        Target { runtime, sandbox, id: id.to_owned(), container: container.clone(), address: self.address() }
+        Target { runtime, sandbox, id: id.to_owned(), container: container.clone(), address: self.addresses()[0] }
     }
 
     /// Gives each running container its prober, and forgets the containers that have gone.

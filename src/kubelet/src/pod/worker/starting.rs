@@ -36,13 +36,15 @@ impl Worker {
         self.setbacks.insert(container.to_owned(), Setback { reason, message, failures, retry_at });
     }
 
-    pub(super) fn address(&self) -> std::net::IpAddr {
-        self.sandbox.borrow().address.unwrap_or(self.kubelet.config.node_address)
+    /// The node's, while the pod has none of its own.
+    pub(super) fn addresses(&self) -> Vec<std::net::IpAddr> {
+        let own = Some(self.sandbox.borrow().addresses.clone()).filter(|own| !own.is_empty());
+        own.unwrap_or_else(|| self.kubelet.config.node_addresses.clone())
     }
 
     pub(super) async fn sync_volumes(&mut self) -> anyhow::Result<()> {
         let sources =
-            Sources { kubelet: &self.kubelet, pod: &self.pod, granted: &self.granted, address: self.address() };
+            Sources { kubelet: &self.kubelet, pod: &self.pod, granted: &self.granted, addresses: self.addresses() };
         let is_running = self.sandbox.borrow().running;
         self.volumes.sync(&sources, &self.ephemeral, is_running).await
     }
@@ -88,7 +90,7 @@ impl Worker {
         image: Image,
     ) -> anyhow::Result<ContainerConfig> {
         let sources =
-            Sources { kubelet: &self.kubelet, pod: &self.pod, granted: &self.granted, address: self.address() };
+            Sources { kubelet: &self.kubelet, pod: &self.pod, granted: &self.granted, addresses: self.addresses() };
         let id_of = |name: &String| {
             self.newest(name)
                 .map(|state| state.id)

@@ -1,0 +1,81 @@
+//! Starts the built-in services that `--disable` has not named.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use coracle_addons::ingress::{self, Ingress};
+use coracle_addons::load_balancer::{self, LoadBalancers};
+use coracle_addons::local_path::{self, LocalPath};
+use coracle_addons::manifests::Manifests;
+use coracle_api::User;
+use coracle_apiserver::Api;
+use coracle_client::{Caches, driver};
+use coracle_host::tasks::Tasks;
+
+use super::{Identity, Options};
+
+/// k3s's names. Coracle installs no RuntimeClasses, so there `runtimes` is always off.
+const BUILT_IN: [&str; 6] = ["coredns", "local-storage", "metrics-server", "runtimes", "servicelb", "traefik"];
+
+#[derive(clap::Args)]
+pub struct AddonOptions {
+    /// Where the volumes of the class local-path are kept [default: storage, in the data folder]
+    #[arg(long, value_name = "FOLDER")]
+    default_local_storage_path: Option<PathBuf>,
+}
+
+pub(super) fn start_manifests(options: &Options, api: &Arc<Api>, tasks: &Tasks) {
+    let (folder, client) = (
+        options.data_dir.join("server/manifests"),
+        api.client(User::new("system:apiserver", &[User::MASTERS]), "deploy"),
+    );
+    let is_file = |name: &str| ["yaml", "yml", "json"].iter().any(|end| folder.join(format!("{name}.{end}")).exists());
+    for name in options.disable.iter().filter(|name| !BUILT_IN.contains(&name.as_str()) && !is_file(name)) {
+        tracing::warn!(
+            "--disable={name} names none of {}, and no manifest at the top of {}",
+            BUILT_IN.join(", "),
+            folder.display()
+        );
+    }
+    Manifests { folder, disabled: options.disable.clone(), client }.start(tasks);
+}
+
+/// Those that need a node.
+pub(super) async fn start(
+    options: &Options,
+    identity: &Identity,
+    api: &Arc<Api>,
+    caches: &Caches,
+    tasks: &Tasks,
+) -> anyhow::Result<()> {
+    let client = api.client(User::new("system:apiserver", &[User::MASTERS]), "coracle");
+    let [has_ingress, has_storage] = ["traefik", "local-storage"].map(|name| !options.is_disabled(name));
+    let classes =
+        tokio::join!(ingress::settle_class(&*client, has_ingress), local_path::settle_class(&*client, has_storage));
+    // Whatever refused the write can be put right only through a server that is up.
+    classes.0.and(classes.1).unwrap_or_else(|error| tracing::error!("cannot set up a default class: {error:#}"));
+    if has_ingress {
+        // The cluster's authority would vouch for whoever holds this key, so the name is none that a client of ours asks for.
+        let own = api.authorities().server.issue_server("ingress", &["ingress.invalid".to_owned()])?;
+        let (bind_address, node_addresses) = (options.every_address(), identity.addresses.clone());
+        Ingress {
+            bind_address,
+            node_addresses,
+            fallback_pem: [own.certificate_pem, own.key_pem],
+            client: client.clone(),
+            caches: caches.clone(),
+        }
+        .start(tasks);
+    }
+    if has_storage {
+        let root = std::path::absolute(
+            options.addons.default_local_storage_path.clone().unwrap_or(options.data_dir.join("storage")),
+        )?;
+        LocalPath { root, node_name: identity.name.clone(), client: client.clone(), caches: caches.clone() }
+            .start(tasks);
+    }
+    if !options.is_disabled("servicelb") {
+        driver::start(Arc::new(LoadBalancers { is_listened_on: load_balancer::is_listened_on }), client, caches, tasks);
+    }
+    Ok(())
+}

@@ -1,0 +1,108 @@
+//! Starts the node's network: pod links, policies, the Service proxy and DNS.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::Context;
+use coracle_api::types::core::v1::Service;
+use coracle_api::{Key, Typed};
+use coracle_client::{Caches, Client, DeleteOptions, Request, Verb};
+use coracle_host::tasks::Tasks;
+use coracle_network::nft::Monitor;
+use coracle_network::policy::{self, Enforcer};
+use coracle_network::{RoutedPods, dns, host, proxy};
+use serde_json::json;
+
+use super::{Identity, Options};
+use crate::dev::HostSide;
+
+/// Marks the DNS Service as the built-in one, and holds its node-side port for a proxy in another process.
+pub const DNS_PORT_ANNOTATION: &str = "coracle/node-port";
+
+pub fn dns_service() -> Key {
+    Key::new("kube-system", "kube-dns")
+}
+
+fn dns_listener(options: &Options) -> Option<SocketAddr> {
+    (!options.is_disabled("coredns")).then(|| SocketAddr::new(options.network.pod_ranges().gateways()[0], dns::PORT))
+}
+
+pub(super) async fn pods(options: &Options, identity: &Identity, caches: &Caches) -> anyhow::Result<Arc<RoutedPods>> {
+    let network = &options.network;
+    let dns = dns_listener(options).map(|listener| policy::Dns { service: network.dns_address(), listener });
+    let policies = (!network.disable_network_policy).then(|| Enforcer::new(&identity.name, dns, caches));
+    RoutedPods::new(network.pod_ranges(), policies).await
+}
+
+/// `pods` must have adopted those that run. `warn` gets what is wrong with the machine's firewall.
+pub(super) async fn start(
+    options: &Options,
+    identity: &Identity,
+    pods: &Arc<RoutedPods>,
+    warn: Arc<dyn Fn(String) + Send + Sync>,
+    caches: &Caches,
+    tasks: &Tasks,
+) -> anyhow::Result<()> {
+    let (network, monitor) = (&options.network, Monitor::default());
+    let config = proxy::Config {
+        node_name: identity.name.clone(),
+        cluster_ranges: network.cluster_cidr.clone(),
+        node_services: Vec::from_iter(dns_listener(options).map(|listener| (dns_service(), listener))),
+    };
+    let proxy =
+        async { if network.disable_kube_proxy { Ok(()) } else { proxy::start(config, caches, &monitor, tasks).await } };
+    tokio::try_join!(proxy, pods.keep_rules(&monitor, tasks), start_dns(options, caches, tasks))?;
+    monitor.start(tasks);
+    host::firewall::watch(network.cluster_cidr.clone(), &monitor, warn, tasks);
+    Ok(())
+}
+
+async fn start_dns(options: &Options, caches: &Caches, tasks: &Tasks) -> anyhow::Result<()> {
+    let (Some(address), network) = (dns_listener(options), &options.network) else { return Ok(()) };
+    let upstream: Arc<dyn dns::Upstream> = match options.host_side.clone() {
+        Some(folder) => Arc::new(HostSide(folder)),
+        None => Arc::new(dns::ResolvConf(network.resolv_conf.clone())),
+    };
+    let stub = |(domain, servers)| (domain, Arc::new(dns::Servers(servers)) as Arc<dyn dns::Upstream>);
+    let stub_domains = network.dns_stub_domain.iter().cloned().map(stub).collect();
+    let config = dns::Config {
+        address,
+        domain: network.cluster_domain.clone(),
+        upstream,
+        stub_domains,
+        hosts: network.dns_host.clone(),
+    };
+    dns::start(config, caches, tasks).await
+}
+
+/// The Service only holds the address. Each node's proxy sends it to that node's own DNS server.
+pub(super) async fn settle_dns_service(client: &dyn Client, options: &Options) -> anyhow::Result<()> {
+    let (key, address) = (dns_service(), options.network.dns_address().to_string());
+    let stored = client.call(Request::new(Service::resource(), &key, Verb::Get)).await.ok();
+    let request = match (stored, options.is_disabled("coredns")) {
+        (Some(stored), true) if stored.value()["metadata"]["annotations"].get(DNS_PORT_ANNOTATION).is_some() => {
+            Request::delete(Service::resource(), &stored.meta, DeleteOptions::default())
+        }
+        (_, true) => return Ok(()),
+        (Some(stored), false) => {
+            let stored = stored.value()["spec"]["clusterIP"].take();
+            anyhow::ensure!(
+                stored == address,
+                "this cluster's DNS address is {stored}, not {address}; start with the --service-cidr and --cluster-dns that it was made with"
+            );
+            return Ok(());
+        }
+        (None, false) => {
+            let labels = json!({"k8s-app": "kube-dns", "kubernetes.io/cluster-service": "true"});
+            let annotations = json!({DNS_PORT_ANNOTATION: dns::PORT.to_string()});
+            let ports = json!([{"name": "dns", "port": 53, "protocol": "UDP"}, {"name": "dns-tcp", "port": 53, "protocol": "TCP"}]);
+            let metadata =
+                json!({"name": *key.name, "namespace": *key.namespace, "labels": labels, "annotations": annotations});
+            Request::create(
+                Service::resource(),
+                json!({"metadata": metadata, "spec": {"clusterIP": address, "ports": ports}}),
+            )
+        }
+    };
+    client.call(request).await.map(drop).context("cannot set up the DNS Service")
+}

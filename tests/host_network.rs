@@ -1,0 +1,43 @@
+//! Living with the machine's own network and firewall.
+
+use serde_json::json;
+
+use crate::support::network::{answers, cluster_with, from_pod, servers, service};
+use crate::support::{CORACLE, Cluster, eventually};
+
+#[test]
+fn flushed_rules_come_back_and_a_blocking_firewall_is_named_with_its_cure() {
+    let cluster = cluster_with(&[]);
+    servers(&cluster, &["one", "two"]);
+    service(&cluster, "web", json!({"selector": {"app": "one"}}));
+    answers("one", || from_pod(&cluster, "two", "web"));
+    let count = || cluster.on_node("nft list ruleset | wc -l");
+    let before = count();
+    for damage in ["nft flush ruleset", "nft flush table ip coracle"] {
+        cluster.on_node(damage);
+        answers(&before, count);
+        assert_eq!(from_pod(&cluster, "two", "web"), "one");
+    }
+
+    cluster.on_node("nft 'table inet wall { chain through { type filter hook forward priority 0; policy drop; }; }'");
+    assert_eq!(from_pod(&cluster, "two", "web"), "");
+    let cure = eventually("the firewall is named", || {
+        let events = cluster.get("events --field-selector reason=FirewallDropsPodTraffic");
+        Some(events["items"][0]["message"].as_str()?.split_once("for example with: ")?.1.to_owned())
+    });
+    cluster.on_node(&cure);
+    assert_eq!(from_pod(&cluster, "two", "web"), "one");
+    cluster.dev(&["restart", Cluster::NAME]).ok();
+    assert!(cluster.on_node("nft list table inet wall").contains("policy drop"));
+}
+
+#[test]
+fn a_range_that_overlaps_the_machines_network_is_refused_before_anything_changes() {
+    let cluster = Cluster::api_only();
+    let folder = cluster.scratch("data");
+    let flags = ["server", "--https-listen-port=7443", "--cluster-cidr=192.0.0.0/16", "-d", folder.to_str().unwrap()];
+    cluster
+        .exec(&[&[CORACLE], &flags[..]].concat(), b"")
+        .fails_with(&["192.0.2.10/24 on eth0", "choose another range"]);
+    assert!(!folder.exists() && !cluster.on_node("ip route").contains("coracle"));
+}

@@ -68,10 +68,15 @@ fn an_autoscaler_keeps_its_bounds_and_says_that_metrics_are_missing() {
     let cluster =
         Cluster::up(&["--no-node", "--", "--kube-controller-manager-arg=horizontal-pod-autoscaler-sync-period=1s"]);
     workload(&cluster, "Deployment", "web", json!({}));
-    cluster.kubectl("autoscale deployment web --min=3 --max=5");
+    let queue = json!({"metric": {"name": "queue"}, "target": {"type": "Value", "value": "10"}});
+    let spec = json!({
+        "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"},
+        "minReplicas": 3, "maxReplicas": 5, "metrics": [{"type": "External", "external": queue}],
+    });
+    apply(&cluster, "autoscaling/v2", "HorizontalPodAutoscaler", "web", json!({"spec": spec}));
     expect(&cluster, "deployment web", "{.status.replicas}", "3");
-    expect(&cluster, "hpa web", "{.status.conditions[?(@.type=='ScalingActive')].reason}", "FailedGetResourceMetric");
-    expect_described(&cluster, "hpa web", "unable to fetch metrics from metrics.k8s.io");
+    expect(&cluster, "hpa web", "{.status.conditions[?(@.type=='ScalingActive')].reason}", "FailedGetExternalMetric");
+    expect_described(&cluster, "hpa web", "unable to fetch metrics from external.metrics.k8s.io");
 }
 
 #[test]

@@ -143,7 +143,7 @@ fn conclude(job: &View<Job>, outcome: &Outcome, is_quiet: bool, status: &mut Val
     set_condition(status, Condition::new(end, true, reason, message), now);
     status.or_set("startTime", time::format(now));
     if outcome.has_failed {
-        return Some(Event::warning(Job::resource(), job.meta(), outcome::event_reason(reason), message));
+        return Some(Event::warning(Job::resource(), job.meta(), reason, message));
     }
     status["completionTime"] = time::format(now).max(status["startTime"].text().to_owned()).into();
     Some(Event::normal(Job::resource(), job.meta(), "Completed", "Job completed"))

@@ -90,10 +90,3 @@ fn success(spec: &JobSpec, members: &[Member], tally: &Tally) -> Option<(&'stati
     (is_enough && !members.iter().any(Member::is_active))
         .then(|| ("CompletionsReached", "Reached expected number of succeeded pods".into()))
 }
-
-/// The reason of a failure, for its event.
-pub fn event_reason(reason: &str) -> &'static str {
-    let known =
-        ["PodFailurePolicy", "BackoffLimitExceeded", "DeadlineExceeded", "MaxFailedIndexesExceeded", "FailedIndexes"];
-    known.into_iter().find(|own| *own == reason).unwrap_or("Failed")
-}

@@ -18,14 +18,14 @@ fn claim(spec: Value) -> Value {
 }
 
 /// Returns the reason of the event that the claim is left with.
-fn settle(world: &mut World) -> &'static str {
+fn settle(world: &mut World) -> String {
     for _ in 0..2 {
         world.settle(&Claims, &Key::new("ns", "data"));
         for key in Vec::from_iter(world.names("PersistentVolume").into_iter().map(Key::cluster)) {
             world.settle(&Volumes, &key);
         }
     }
-    world.settle(&Claims, &Key::new("ns", "data")).events.first().map_or("", |event| event.reason)
+    world.settle(&Claims, &Key::new("ns", "data")).events.pop().map(|event| event.reason).unwrap_or_default()
 }
 
 fn fields<'a>(world: &'a World, kind: &str, path: &str) -> Vec<&'a str> {

@@ -15,6 +15,7 @@ mod dev;
 mod dns;
 mod durability;
 mod host_network;
+mod extensions;
 mod images;
 mod ingress;
 mod isolation;

@@ -129,6 +129,10 @@ impl Quantity {
         Self { nanos: (self.nanos - rest).saturating_add(rest.signum() * 1_000_000), ..self }
     }
 
+    pub fn approximate(self) -> f64 {
+        self.nanos as f64 / 1e9
+    }
+
     pub fn is_zero(self) -> bool {
         self.nanos == 0
     }

@@ -10,12 +10,17 @@ pub struct Resource {
     pub version: String,
     pub api_version: String,
     pub plural: String,
+    pub singular: String,
     pub kind: String,
+    pub list_kind: String,
     pub namespaced: bool,
     pub verbs: Vec<String>,
     pub short_names: Vec<String>,
     pub categories: Vec<String>,
     pub subresources: Vec<Subresource>,
+    /// The dotted paths by which a custom resource can be selected.
+    pub selectable_paths: Vec<String>,
+    /// Custom resources have none.
     pub schema: Option<&'static Type>,
 }
 

@@ -185,6 +185,8 @@ enum FieldSource {
     Name,
     Namespace,
     Selectable(Arc<Resource>, usize),
+    /// The label is the path.
+    Custom,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -227,6 +229,7 @@ impl FieldSelector {
             ("metadata.name", _) => FieldSource::Name,
             ("metadata.namespace", _) => FieldSource::Namespace,
             (_, Some(index)) => FieldSource::Selectable(resource.clone(), index),
+            _ if resource.selectable_paths.iter().any(|path| path == label) => FieldSource::Custom,
             (_, None) => return Err(Status::bad_request(format!("field label not supported: {label}"))),
         };
         Ok(FieldTerm { label: label.to_owned(), source, equal, value })
@@ -247,6 +250,11 @@ impl FieldSelector {
                 FieldSource::Name => &object.meta.key.name,
                 FieldSource::Namespace => &object.meta.key.namespace,
                 FieldSource::Selectable(resource, index) => object.selectable(resource, *index),
+                FieldSource::Custom => &match crate::json::lookup(&object.value(), &term.label) {
+                    serde_json::Value::String(text) => text.clone(),
+                    serde_json::Value::Null => String::new(),
+                    other => other.to_string(),
+                },
             };
             (actual == term.value) == term.equal
         })

@@ -1,16 +1,64 @@
 //! The documents that tell clients what is served.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use coracle_api::json::Json;
 use coracle_api::{Resource, Status};
+use coracle_custom::version_rank;
 use serde_json::{Value, json};
 
 use crate::Api;
 
-pub fn resources(api: &Api) -> Vec<Arc<Resource>> {
-    api.registry.all().iter().map(|kind| kind.resource.clone()).collect()
+struct GroupVersion {
+    group: String,
+    version: String,
+    api_version: String,
+    resources: Vec<Arc<Resource>>,
+    /// Its server does not answer.
+    is_stale: bool,
+}
+
+/// The built-in groups come first. The others, and their versions, are in the order of their APIServices' priorities.
+fn group_versions(api: &Api) -> Vec<GroupVersion> {
+    let (services, mut all) = (api.api_services(), Vec::<GroupVersion>::new());
+    for service in services.iter().filter(|service| service.remote.is_some()) {
+        let resources = api.aggregation.discovered.read().get(&service.api_version).cloned();
+        all.push(GroupVersion {
+            group: service.group.clone(),
+            version: service.version.clone(),
+            api_version: service.api_version.clone(),
+            is_stale: !service.is_available || resources.is_none(),
+            resources: resources.unwrap_or_default(),
+        });
+    }
+    let remote = all.len();
+    for resource in api.registry.all().iter().map(|kind| kind.resource.clone()).chain(api.provided_resources()) {
+        match all.iter().position(|own| own.api_version == resource.api_version) {
+            Some(index) if index < remote => {}
+            Some(index) => all[index].resources.push(resource),
+            None => all.push(GroupVersion {
+                group: resource.group.clone(),
+                version: resource.version.clone(),
+                api_version: resource.api_version.clone(),
+                resources: vec![resource],
+                is_stale: false,
+            }),
+        }
+    }
+    all.sort_by_cached_key(|own| {
+        let place = |is_it: &dyn Fn(&Resource) -> bool| {
+            Resource::builtin().iter().position(|it| is_it(it)).unwrap_or(usize::MAX)
+        };
+        let of_group = services.iter().filter(|service| service.group == own.group);
+        let of_version =
+            of_group.clone().find(|service| service.version == own.version).map_or(100, |it| it.priority.1);
+        let group =
+            (place(&|it| it.group == own.group), Reverse(of_group.map(|it| it.priority.0).max()), own.group.clone());
+        (group, place(&|it| it.api_version == own.api_version), Reverse(of_version), version_rank(&own.version))
+    });
+    all
 }
 
 pub fn version() -> Value {
@@ -31,13 +79,11 @@ pub fn core_versions(api: &Api) -> Value {
 
 /// `/apis`
 pub fn groups(api: &Api) -> Value {
-    let resources = resources(api);
-    let named = resources.chunk_by(|one, next| one.group == next.group).filter(|group| !group[0].group.is_empty());
-    let describe = |group: &[Arc<Resource>]| {
-        let versions = group.chunk_by(|one, next| one.version == next.version);
-        let versions: Vec<_> = versions
-            .map(|version| json!({"groupVersion": version[0].api_version, "version": version[0].version}))
-            .collect();
+    let all = group_versions(api);
+    let named = all.chunk_by(|one, next| one.group == next.group).filter(|group| !group[0].group.is_empty());
+    let describe = |group: &[GroupVersion]| {
+        let versions: Vec<_> =
+            group.iter().map(|it| json!({"groupVersion": it.api_version, "version": it.version})).collect();
         json!({"name": group[0].group, "preferredVersion": versions[0], "versions": versions})
     };
     json!({"kind": "APIGroupList", "apiVersion": "v1", "groups": named.map(describe).collect::<Vec<_>>()})
@@ -60,9 +106,10 @@ pub fn group(api: &Api, name: &str) -> Result<Value, Status> {
 pub fn resource_list(api: &Api, api_version: &str) -> Result<Value, Status> {
     let mut list = json!({"kind": "APIResourceList", "groupVersion": api_version});
     list.put("apiVersion", (api_version != "v1").then_some("v1").into());
-    for resource in resources(api).iter().filter(|resource| resource.api_version == api_version) {
+    let served = group_versions(api).into_iter().find(|own| own.api_version == api_version);
+    for resource in &served.ok_or_else(Status::no_such_path)?.resources {
         let mut entry = json!({
-            "name": resource.plural, "singularName": resource.kind.to_lowercase(),
+            "name": resource.plural, "singularName": resource.singular,
             "namespaced": resource.namespaced, "kind": resource.kind, "verbs": resource.verbs,
         });
         add_aliases(&mut entry, resource);
@@ -80,34 +127,34 @@ pub fn resource_list(api: &Api, api_version: &str) -> Result<Value, Status> {
             list.push("resources", entry);
         }
     }
-    if list.get("resources").is_some() { Ok(list) } else { Err(Status::no_such_path()) }
+    Ok(list)
 }
 
 /// The aggregated form of `/api` (the core group) or of `/apis` (the rest): every resource in one answer.
 pub fn aggregated(api: &Api, core: bool, form: &str) -> Value {
-    let resources = resources(api);
-    let version = |members: &[Arc<Resource>]| {
-        let resources: Value = members.iter().map(|resource| aggregated_resource(resource)).collect();
-        json!({"version": members[0].version, "resources": resources, "freshness": "Current"})
+    let all = group_versions(api);
+    let version = |own: &GroupVersion| {
+        let resources: Value = own.resources.iter().map(|resource| aggregated_resource(resource)).collect();
+        json!({"version": own.version, "resources": resources, "freshness": if own.is_stale { "Stale" } else { "Current" }})
     };
-    let group = |members: &[Arc<Resource>]| {
-        let versions: Value = members.chunk_by(|one, next| one.version == next.version).map(version).collect();
+    let group = |members: &[GroupVersion]| {
+        let versions: Value = members.iter().map(version).collect();
         json!({"metadata": if core { json!({}) } else { json!({"name": members[0].group}) }, "versions": versions})
     };
-    let groups = resources.chunk_by(|one, next| one.group == next.group);
+    let groups = all.chunk_by(|one, next| one.group == next.group);
     let items: Value = groups.filter(|members| members[0].group.is_empty() == core).map(group).collect();
     json!({"kind": "APIGroupDiscoveryList", "apiVersion": format!("apidiscovery.k8s.io/{form}"), "metadata": {}, "items": items})
 }
 
 fn aggregated_resource(resource: &Resource) -> Value {
-    // The group and version are left empty where they are the enclosing ones.
+    // For built-in kinds, the group and version are left empty where they are the enclosing ones.
     let response_kind = |api_version: &str, kind: &str| {
-        let (group, version) =
-            api_version.split_once('/').filter(|_| api_version != resource.api_version).unwrap_or_default();
+        let is_implied = resource.schema.is_some() && api_version == resource.api_version;
+        let (group, version) = api_version.split_once('/').filter(|_| !is_implied).unwrap_or_default();
         json!({"group": group, "version": version, "kind": kind})
     };
     let mut entry = json!({
-        "resource": resource.plural, "singularResource": resource.kind.to_lowercase(), "verbs": resource.verbs,
+        "resource": resource.plural, "singularResource": resource.singular, "verbs": resource.verbs,
         "scope": if resource.namespaced { "Namespaced" } else { "Cluster" },
         "responseKind": response_kind(&resource.api_version, &resource.kind),
     });
@@ -134,7 +181,10 @@ pub fn paths(api: &Api) -> Value {
     const FIXED: &str = "/.well-known/openid-configuration /apis /healthz /livez /metrics /openapi/v2 /openapi/v3 \
         /openid/v1/jwks /readyz /version";
     let mut paths: BTreeSet<_> = FIXED.split(' ').map(str::to_owned).collect();
-    for root in resources(api).iter().map(|resource| format!("/{}", root_of(resource))) {
+    for root in group_versions(api)
+        .iter()
+        .map(|own| format!("/{}/{}", if own.group.is_empty() { "api" } else { "apis" }, own.api_version))
+    {
         paths.extend(root.rsplit_once('/').map(|(group, _)| group.to_owned()));
         paths.insert(root);
     }

@@ -5,6 +5,7 @@ mod admission;
 mod audit;
 mod bootstrap;
 mod discovery;
+mod extensions;
 mod flow;
 mod http;
 mod local;
@@ -27,6 +28,7 @@ use coracle_client::{Client, NodeApi};
 use coracle_host::tasks::Tasks;
 use coracle_pki::Authorities;
 use coracle_store::Store;
+pub use extensions::aggregation::Provider;
 pub use flow::FlowSettings;
 pub use http::serve;
 use ipnet::IpNet;
@@ -52,6 +54,8 @@ pub struct Api {
     authorities: Arc<Authorities>,
     registry: registry::Registry,
     admission: Vec<Box<dyn admission::Plugin>>,
+    configured: admission::Configured,
+    aggregation: extensions::aggregation::Aggregation,
     quota_turns: admission::QuotaTurns,
     node_ports: services::NodePorts,
     nodes: RwLock<HashMap<String, Arc<dyn NodeApi>>>,
@@ -67,7 +71,9 @@ impl Api {
         tasks: &Tasks,
     ) -> Result<Arc<Self>, Status> {
         let api = Arc::new(Self {
-            registry: registry::Registry::builtin(),
+            registry: registry::Registry::new(store.mirror.clone()),
+            configured: Default::default(),
+            aggregation: Default::default(),
             admission: admission::plugins().into_iter().chain(access::plugins()).collect(),
             quota_turns: admission::QuotaTurns::default(),
             node_ports: services::NodePorts::default(),
@@ -81,6 +87,7 @@ impl Api {
         });
         bootstrap::start(&api).await?;
         flow::start(&api);
+        extensions::start(&api);
         Ok(api)
     }
 

@@ -43,11 +43,12 @@ impl Client for LocalClient {
             self.api.store.mirror.watch(&kind.collection, after),
             |mut watcher| async move { Ok(Some((watcher.next().await.map_err(store_error)?, watcher))) },
         );
+        let shared = Arc::new((self.api.clone(), kind, filter));
         let narrow = move |batch: Result<Vec<Change>, Status>| {
-            let served = |change: Change| Change { object: kind.served(&change.object), ..change };
-            Ok(batch?.iter().filter_map(|change| filter.narrow(change)).map(served).collect())
+            let shared = shared.clone();
+            async move { shared.0.served_changes(&shared.1, &shared.2, &batch?).await }
         };
-        Ok(batches.map(narrow).boxed())
+        Ok(batches.then(narrow).boxed())
     }
 
     async fn last_changes(&self, resources: &[&Arc<Resource>]) -> Result<(Revision, Vec<Revision>), Status> {
@@ -61,8 +62,7 @@ impl Client for LocalClient {
         self.api.registry.collections.subscribe()
     }
 
-    /// APIServices are not routed, so no such path exists.
-    async fn get_aggregated(&self, _: &str) -> Result<Value, Status> {
-        Err(Status::no_such_path())
+    async fn get_aggregated(&self, path_and_query: &str) -> Result<Value, Status> {
+        self.api.get_aggregated(path_and_query).await
     }
 }

@@ -23,9 +23,14 @@ pub enum Trust<'a> {
 pub fn client_config(trust: Trust, identity: Option<(&[u8], &[u8])>) -> anyhow::Result<ClientConfig> {
     let provider = CryptoProvider::get_default().context("TLS is not set up")?.clone();
     let mut verifier = Verifier { roots: None, given: vec![], algorithms: provider.signature_verification_algorithms };
-    if let Trust::Authorities(extra) = trust {
+    let (extra, machine) = match trust {
+        Trust::Anyone => (None, None),
+        Trust::Authorities(extra) => (extra, Some(rustls_native_certs::load_native_certs().certs)),
+        Trust::Only(given) => (Some(given), Some(Vec::new())),
+    };
+    if let Some(machine) = machine {
         verifier.given = extra.map(certificates).transpose().context("the authority is unusable")?.unwrap_or_default();
-        let all = rustls_native_certs::load_native_certs().certs.into_iter().chain(verifier.given.clone());
+        let all = machine.into_iter().chain(verifier.given.clone());
         verifier.roots.insert(RootCertStore::empty()).add_parsable_certificates(all);
     }
     if let Trust::Only(pem) = trust {

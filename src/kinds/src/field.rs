@@ -105,6 +105,11 @@ impl<'a> Field<'a> {
         Self { path: path.into(), ..*self }
     }
 
+    /// A part of this value that has been matched with its predecessor.
+    pub fn part(&self, path: String, value: &'a Value, old: Option<&'a Value>) -> Self {
+        Self { value, old, path, ..*self }
+    }
+
     /// Another value, reported under this path.
     pub fn with_value<'b>(&self, value: &'b Value) -> Field<'b>
     where
@@ -157,7 +162,7 @@ impl<'a> Field<'a> {
 
 /// Reporting.
 impl Field<'_> {
-    fn report(&self, reason: &'static str, summary: impl Display, detail: impl Display) {
+    pub fn report(&self, reason: &'static str, summary: impl Display, detail: impl Display) {
         let detail = detail.to_string();
         let message = if detail.is_empty() { summary.to_string() } else { format!("{summary}: {detail}") };
         let causes = &mut self.findings.borrow_mut().causes;
@@ -207,6 +212,17 @@ impl Field<'_> {
 
     pub fn too_many(&self, limit: usize) {
         self.report("FieldValueTooMany", "Too many", format_args!("must have at most {limit} items"));
+    }
+
+    /// Whether something has been reported for one of these reasons.
+    pub fn has_found(&self, reasons: &[&str]) -> bool {
+        self.findings.borrow().causes.iter().any(|cause| reasons.contains(&cause.reason))
+    }
+
+    /// Takes over what a separate inspection found.
+    pub fn adopt(&self, found: Vec<Cause>) {
+        let causes = &mut self.findings.borrow_mut().causes;
+        causes.extend(found.into_iter().take(MAX_CAUSES.saturating_sub(causes.len())));
     }
 
     /// Runs `validate` and tells whether it found nothing wrong.

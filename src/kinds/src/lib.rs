@@ -1,13 +1,14 @@
 //! What sets each built-in kind apart: defaults, validation, update rules and columns. All of it is pure.
 
 mod admissionregistration;
+mod apiextensions;
 mod apiregistration;
 mod apps;
 mod autoscaling;
 mod batch;
 #[cfg(test)]
 mod cases;
-mod cel;
+pub mod cel;
 mod certificates;
 pub mod columns;
 mod coordination;
@@ -26,11 +27,12 @@ pub mod pod_references;
 mod policy;
 mod rbac;
 mod resource;
-mod rules;
+pub mod rules;
 mod scheduling;
 mod storage;
 
 pub use self::core::service::validation::cluster_addresses as validate_service_addresses;
+pub use admissionregistration::{expression_scope, validate_review_versions, validate_webhook_client};
 use coracle_api::Resource;
 pub use defaults::apply_defaults;
 pub use field::{Field, Findings};
@@ -48,6 +50,7 @@ struct Group {
 
 const GROUPS: &[Group] = &[
     admissionregistration::GROUP,
+    apiextensions::GROUP,
     apiregistration::GROUP,
     apps::GROUP,
     autoscaling::GROUP,

@@ -10,6 +10,7 @@ use managers::Entry;
 use serde_json::{Value, json};
 use set::FieldSet;
 use structure::Structure;
+pub use structure::{Division, Layout};
 
 use crate::json::Json;
 use crate::schema::{self, Type};
@@ -21,9 +22,17 @@ const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const UNOWNED_METADATA: [&str; 8] =
     ["name", "namespace", "uid", "resourceVersion", "generation", "creationTimestamp", "selfLink", "managedFields"];
 
+/// What describes an object.
+#[derive(Clone, Copy)]
+pub enum Form<'a> {
+    Builtin(&'static Type),
+    /// The caller checks an applied configuration against the schema.
+    Custom(&'a dyn Layout),
+}
+
 /// One write by one manager.
 pub struct Writer<'a> {
-    pub schema: &'static Type,
+    pub schema: Form<'a>,
     pub api_version: &'a str,
     pub manager: &'a str,
     pub subresource: &'a str,
@@ -33,14 +42,18 @@ pub struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    fn structure(&self) -> Structure {
-        Structure::Struct(self.schema)
+    fn structure(&self) -> Structure<'_> {
+        match self.schema {
+            Form::Builtin(of) => Structure::Struct(of),
+            Form::Custom(layout) => Structure::Object(layout),
+        }
     }
 
     /// What a create starts from.
     fn blank(&self) -> Value {
+        let Form::Builtin(of) = self.schema else { return json!({"metadata": {}}) };
         let mut blank = json!({});
-        schema::normalize(&mut blank, self.schema).ok();
+        schema::normalize(&mut blank, of).ok();
         blank
     }
 
@@ -141,8 +154,8 @@ impl Writer<'_> {
     }
 
     fn fields_of(&self, configuration: &Value) -> Result<FieldSet, String> {
-        let unknown =
-            schema::normalize(&mut configuration.clone(), self.schema).map_err(|mismatch| mismatch.to_string())?;
+        let Form::Builtin(of) = self.schema else { return self.structure().fields_of(configuration) };
+        let unknown = schema::normalize(&mut configuration.clone(), of).map_err(|mismatch| mismatch.to_string())?;
         unknown.first().map_or_else(
             || self.structure().fields_of(configuration),
             |path| Err(format!(".{path}: field not declared in schema")),

@@ -8,8 +8,28 @@ use super::set::FieldSet;
 use crate::json::Json;
 use crate::schema::{Field, ListType, Shape, Type};
 
+/// The schema of a custom resource, or of a place in one.
+pub trait Layout {
+    fn division(&self) -> Division<'_>;
+    fn property(&self, name: &str) -> Option<&dyn Layout>;
+    /// That of a list's items, or of the entries that are not properties.
+    fn element(&self) -> Option<&dyn Layout>;
+    fn default(&self) -> Option<&Value>;
+    /// Whether it has `apiVersion`, `kind` and `metadata` of its own.
+    fn is_resource(&self) -> bool;
+}
+
+pub enum Division<'a> {
+    Atomic,
+    Fields,
+    /// By these keys; by value if there are none.
+    Items(&'a [String]),
+    /// The schema allows anything.
+    Deduced,
+}
+
 #[derive(Clone, Copy)]
-pub enum Structure {
+pub enum Structure<'a> {
     /// Owned and replaced whole.
     Atomic,
     Struct(&'static Type),
@@ -19,9 +39,38 @@ pub enum Structure {
         item: &'static Shape,
         keys: &'static [&'static str],
     },
+    Object(&'a dyn Layout),
+    Items(&'a dyn Layout, &'a [String]),
+    /// Objects divide into their fields, and all else is atomic.
+    Deduced,
 }
 
-impl Structure {
+impl<'a> Structure<'a> {
+    fn of_layout(layout: &'a dyn Layout) -> Self {
+        match layout.division() {
+            Division::Atomic => Self::Atomic,
+            Division::Fields => Self::Object(layout),
+            Division::Items(keys) => Self::Items(layout, keys),
+            Division::Deduced => Self::Deduced,
+        }
+    }
+
+    fn is_list(self) -> bool {
+        matches!(self, Self::List { .. } | Self::Items(..))
+    }
+
+    fn has_fields(self) -> bool {
+        matches!(self, Self::Struct(_) | Self::Map(_) | Self::Object(_) | Self::Deduced)
+    }
+
+    /// Whether `name` is a field that the schema names, rather than an entry or item.
+    fn declares(self, name: &str) -> bool {
+        match self {
+            Self::Object(of) => of.property(name).is_some() || (of.is_resource() && name == "metadata"),
+            _ => matches!(self, Self::Struct(_)),
+        }
+    }
+
     fn of_field(field: &'static Field) -> Self {
         match (&field.shape, &field.list_type, field.atomic) {
             (_, _, Some(true)) | (_, Some(ListType::Atomic), _) => Self::Atomic,
@@ -49,25 +98,40 @@ impl Structure {
         match self {
             Self::Struct(of) => of.field(name).map_or(Self::Atomic, Self::of_field),
             Self::Map(item) | Self::List { item, .. } => Self::of_shape(item),
-            Self::Atomic => Self::Atomic,
+            Self::Object(of) if of.is_resource() && name == "metadata" => {
+                Type::named("meta.v1.ObjectMeta").map_or(Self::Deduced, Self::Struct)
+            }
+            Self::Object(of) | Self::Items(of, _) => {
+                of.property(name).or(of.element()).map_or(Self::Deduced, Self::of_layout)
+            }
+            Self::Atomic | Self::Deduced => self,
         }
     }
 
     /// The edge to an item of a list. A key that is left out has its default.
     fn item_edge(self, value: &Value) -> String {
-        let Self::List { item, keys: keys @ [_, ..] } = self else { return format!("v:{value}") };
-        let default = |name: &str| item.inner_type()?.field(name)?.default.as_ref();
-        let key = |name: &&str| {
-            Some((name.to_string(), value.get(name).filter(|key| !key.is_null()).or(default(name))?.clone()))
+        let key = |name: &str, default: Option<&Value>| {
+            Some((name.to_owned(), value.get(name).filter(|key| !key.is_null()).or(default)?.clone()))
         };
-        format!("k:{}", Value::Object(keys.iter().filter_map(key).collect()))
+        let keys = match self {
+            Self::List { item, keys: keys @ [_, ..] } => {
+                let default = |name: &str| item.inner_type()?.field(name)?.default.as_ref();
+                keys.iter().filter_map(|name| key(name, default(name))).collect()
+            }
+            Self::Items(list, keys @ [_, ..]) => {
+                let default = |name: &str| list.element()?.property(name)?.default();
+                keys.iter().filter_map(|name| key(name, default(name))).collect()
+            }
+            _ => return format!("v:{value}"),
+        };
+        format!("k:{}", Value::Object(keys))
     }
 
     /// The parts of `value`, by their edges.
     fn parts(self, value: &Value) -> Vec<(String, &Value, Self)> {
         match self {
             Self::Atomic => Vec::new(),
-            Self::List { .. } => {
+            _ if self.is_list() => {
                 value.items().iter().map(|item| (self.item_edge(item), item, self.child(""))).collect()
             }
             _ => value.entries().map(|(name, child)| (format!("f:{name}"), child, self.child(name))).collect(),
@@ -76,11 +140,12 @@ impl Structure {
 
     /// The fields that an applied configuration has an opinion on.
     pub fn fields_of(self, value: &Value) -> Result<FieldSet, String> {
-        let mut set = FieldSet { member: matches!(self, Self::Atomic), ..FieldSet::default() };
+        let is_leaf = matches!(self, Self::Atomic) || (matches!(self, Self::Deduced) && !value.is_object());
+        let mut set = FieldSet { member: is_leaf, ..FieldSet::default() };
         for (edge, child, structure) in self.parts(value) {
             let mut below = structure.fields_of(child)?;
             below.member |=
-                !matches!(self, Self::Struct(_)) || child.is_null() || child.as_object().is_some_and(Map::is_empty);
+                !self.declares(&edge[2..]) || child.is_null() || child.as_object().is_some_and(Map::is_empty);
             match edge.strip_prefix("k:").or(edge.strip_prefix("v:")) {
                 Some("{}") => return Err("an item of a list omits all of its key fields".into()),
                 Some(key) if set.children.contains_key(&edge) => {
@@ -100,7 +165,9 @@ impl Structure {
         }
         let [before, after] = [old, new].map(|value| value.map_or(Vec::new(), |value| self.parts(value)));
         removed.member = new.is_none();
-        changed.member = old.is_none() || (new.is_some() && before.is_empty() && after.is_empty());
+        changed.member = old.is_none()
+            || (new.is_some() && before.is_empty() && after.is_empty())
+            || (matches!(self, Self::Deduced) && new.is_some_and(|new| !new.is_object()));
         // Stored lists may repeat a key; the last of each counts.
         let mut pairs = HashMap::<_, (Option<&Value>, Option<&Value>, Self)>::new();
         before.into_iter().for_each(|(edge, child, structure)| _ = pairs.insert(edge, (Some(child), None, structure)));
@@ -117,18 +184,16 @@ impl Structure {
 
     /// Lays `applied` over `live`.
     pub fn merge(self, live: &mut Value, applied: &Value) {
-        match (self, live, applied) {
-            (Self::Struct(_) | Self::Map(_), Value::Object(fields), Value::Object(_) | Value::Null)
-                if !fields.is_empty() =>
-            {
+        match (live, applied) {
+            (Value::Object(fields), Value::Object(_) | Value::Null) if self.has_fields() && !fields.is_empty() => {
                 applied
                     .entries()
                     .for_each(|(name, child)| self.child(name).merge(fields.entry(name).or_insert(Value::Null), child));
             }
-            (Self::List { .. }, Value::Array(items), Value::Array(_) | Value::Null) => {
+            (Value::Array(items), Value::Array(_) | Value::Null) if self.is_list() => {
                 *items = self.merge_items(std::mem::take(items), applied.items())
             }
-            (_, live, _) => *live = applied.clone(),
+            (live, _) => *live = applied.clone(),
         }
     }
 
@@ -164,15 +229,16 @@ impl Structure {
     /// Removes what was `applied` before and is `owned` by nobody now.
     pub fn prune(self, value: &mut Value, applied: &FieldSet, owned: &FieldSet) {
         // Whoever has something inside a struct's field has that field too; not so for items and entries.
-        let holds = |set: Option<&FieldSet>| set.is_some_and(|set| set.member || matches!(self, Self::Struct(_)));
+
         let keeps = |edge: String, name: &str, child: &mut Value| {
             let (applied, owned) = (applied.children.get(&edge), owned.children.get(&edge));
             applied.inspect(|applied| self.child(name).prune(child, applied, owned.unwrap_or(&FieldSet::default())));
+            let holds = |set: Option<&FieldSet>| set.is_some_and(|set| set.member || self.declares(name));
             !holds(applied) || holds(owned)
         };
-        match (self, value) {
-            (Self::List { .. }, Value::Array(items)) => items.retain_mut(|item| keeps(self.item_edge(item), "", item)),
-            (Self::Struct(_) | Self::Map(_), Value::Object(fields)) => {
+        match value {
+            Value::Array(items) if self.is_list() => items.retain_mut(|item| keeps(self.item_edge(item), "", item)),
+            Value::Object(fields) if self.has_fields() => {
                 fields.retain(|name, child| keeps(format!("f:{name}"), name, child))
             }
             _ => {}

@@ -2,7 +2,7 @@ use super::*;
 
 fn writer(manager: &str) -> Writer<'_> {
     Writer {
-        schema: Type::named("core.v1.Pod").unwrap(),
+        schema: Form::Builtin(Type::named("core.v1.Pod").unwrap()),
         api_version: "v1",
         manager,
         subresource: "",

@@ -1,6 +1,7 @@
 //! Admission: the checks and edits that depend on other objects or on who is asking.
 
 mod certificates;
+mod configured;
 mod default_class;
 mod kind_rules;
 mod limit_ranger;
@@ -14,12 +15,14 @@ mod storage;
 
 use std::sync::Arc;
 
-use coracle_api::{Key, Resource, Status, schema};
+pub use configured::{Configured, POLICIES, type_check};
+use coracle_api::{Key, Resource, Status};
 pub use resource_quota::QuotaTurns;
 use serde_json::Value;
 
 use crate::Api;
-use crate::pipeline::Caller;
+use crate::pipeline::{Caller, shape};
+use crate::registry::Kind;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Operation {
@@ -33,6 +36,7 @@ pub struct Review<'a> {
     pub api: &'a Api,
     pub caller: &'a Caller,
     pub operation: Operation,
+    pub kind: &'a Kind,
     pub resource: &'a Arc<Resource>,
     pub subresource: &'a str,
     /// The name is empty while it is yet to be generated.
@@ -56,7 +60,7 @@ pub trait Plugin: Send + Sync {
     }
 }
 
-/// In the order in which they run. [`Review::reserve_quota`] follows them all.
+/// In the order in which they run. Policies, webhooks and [`Review::reserve_quota`] follow them.
 pub fn plugins() -> Vec<Box<dyn Plugin>> {
     vec![
         Box::new(namespace_lifecycle::NamespaceLifecycle),
@@ -86,12 +90,27 @@ impl Review<'_> {
     }
 
     pub async fn mutate(&self, object: &mut Value) -> Result<(), Status> {
+        self.mutate_by_plugins(object).await?;
+        if let Some(mutation) = configured::Mutation::first_round(self, object).await? {
+            // A container that a webhook added needs its token and its limits too.
+            self.mutate_by_plugins(object).await?;
+            mutation.second_round(self, object).await?;
+        }
+        Ok(())
+    }
+
+    fn reshape(&self, object: &mut Value) -> Result<(), String> {
+        let schema = self.resource.subresource(self.subresource).map_or(self.resource.schema, |part| part.schema);
+        shape(object, schema, self.kind).map(drop)
+    }
+
+    async fn mutate_by_plugins(&self, object: &mut Value) -> Result<(), Status> {
         for plugin in self.plugins() {
             plugin.mutate(self, object).await?;
         }
         // What the plugins added needs its defaults too.
         if let Some(schema) = self.resource.schema.filter(|_| self.subresource.is_empty() && object.is_object()) {
-            schema::normalize(object, schema).map_err(Status::internal)?;
+            coracle_api::schema::normalize(object, schema).map_err(Status::internal)?;
             coracle_kinds::apply_defaults(object, schema);
         }
         Ok(())
@@ -101,7 +120,8 @@ impl Review<'_> {
         for plugin in self.plugins() {
             plugin.validate(self, object).await?;
         }
-        Ok(())
+        configured::validate_by_policies(self, object).await?;
+        configured::validate_by_webhooks(self, object).await
     }
 
     /// Both phases, for a request whose object is not stored.

@@ -38,7 +38,7 @@ pub(super) async fn serve(exchange: &Exchange, segments: &[&str]) -> Result<Resp
         ["apis", group] => discovery::group(api, group)?,
         ["apis", group, version] => discovery::resource_list(api, &format!("{group}/{version}"))?,
         ["openapi", "v2"] => return openapi_v2(exchange).await,
-        ["openapi", "v3"] => openapi::index(&discovery::resources(api)),
+        ["openapi", "v3"] => openapi::index(api),
         ["openapi", "v3", ref root @ ..] => return openapi_v3(exchange, &root.join("/")).await,
         _ => return Err(Status::no_such_path()),
     };
@@ -76,7 +76,7 @@ async fn openapi_v2(exchange: &Exchange) -> Result<Response, Status> {
             .or((offer[0].replace('@', ".") == V2_PROTOBUF).then_some(Encoding::Protobuf))
     };
     let encoding = offers(exchange).find_map(choice).ok_or_else(|| not_acceptable(&[JSON, V2_PROTOBUF]))?;
-    let resources = discovery::resources(&exchange.api);
+    let resources = openapi::described(&exchange.api);
     let tag = format!("{}-{encoding:?}", openapi::fingerprint(&resources));
     match encoding {
         Encoding::Protobuf => unless_cached(exchange, tag, V2_PROTOBUF, move || openapi::as_protobuf(&resources)).await,
@@ -85,8 +85,8 @@ async fn openapi_v2(exchange: &Exchange) -> Result<Response, Status> {
 }
 
 async fn openapi_v3(exchange: &Exchange, root: &str) -> Result<Response, Status> {
-    let mut resources = discovery::resources(&exchange.api);
-    resources.retain(|resource| discovery::root_of(resource) == root);
+    let mut resources = openapi::described(&exchange.api);
+    resources.retain(|kind| discovery::root_of(&kind.resource) == root);
     if resources.is_empty() {
         return Err(Status::no_such_path());
     } else if !offers(exchange).any(|offer| takes_json(&offer)) {

@@ -94,7 +94,9 @@ pub(super) fn decode(
         Encoding::from_media_type(media_type(exchange))
     };
     let accepted = [Encoding::Json, Encoding::Yaml, Encoding::Protobuf].map(Encoding::media_type);
-    decode_as(encoding.ok_or_else(|| unsupported_media_type(&accepted))?, body, schema, caller)
+    let accepted = &accepted[..if schema.is_some() { 3 } else { 2 }];
+    let encoding = encoding.filter(|encoding| accepted.contains(&encoding.media_type()));
+    decode_as(encoding.ok_or_else(|| unsupported_media_type(accepted))?, body, schema, caller)
 }
 
 fn decode_as(encoding: Encoding, body: &[u8], schema: Option<&Type>, caller: &mut Caller) -> Result<Value, Status> {
@@ -105,7 +107,12 @@ fn decode_as(encoding: Encoding, body: &[u8], schema: Option<&Type>, caller: &mu
     Ok(value)
 }
 
-pub(super) fn patch(exchange: &Exchange, body: &[u8], caller: &mut Caller) -> Result<Verb, Status> {
+pub(super) fn patch(
+    exchange: &Exchange,
+    body: &[u8],
+    has_merge_keys: bool,
+    caller: &mut Caller,
+) -> Result<Verb, Status> {
     let force = exchange.query.switch("force");
     if media_type(exchange) == APPLY_MEDIA_TYPE {
         if exchange.query.text("fieldManager").is_empty() {
@@ -121,8 +128,9 @@ pub(super) fn patch(exchange: &Exchange, body: &[u8], caller: &mut Caller) -> Re
             force: force == Some(true),
         });
     }
-    let format = PatchKind::ALL.into_iter().find(|format| format.media_type() == media_type(exchange));
-    let accepted = || [&PatchKind::ALL.map(PatchKind::media_type)[..], &[APPLY_MEDIA_TYPE]].concat();
+    let formats = || PatchKind::ALL.into_iter().filter(|format| has_merge_keys || *format != PatchKind::Strategic);
+    let format = formats().find(|format| format.media_type() == media_type(exchange));
+    let accepted = || formats().map(PatchKind::media_type).chain([APPLY_MEDIA_TYPE]).collect::<Vec<_>>();
     let format = format.ok_or_else(|| unsupported_media_type(&accepted()))?;
     if force.is_some() {
         return Err(invalid_option(

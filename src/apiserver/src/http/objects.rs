@@ -111,13 +111,17 @@ async fn list(exchange: &Exchange, kind: &Kind) -> Result<Listing, Status> {
 async fn answer(exchange: &Exchange, kind: &Arc<Kind>, caller: &mut Caller, body: &[u8]) -> Result<Response, Status> {
     let (attributes, resource) = (&exchange.route.attributes, &kind.resource);
     let renderer = Renderer::new(exchange, kind)?;
-    resource.deprecation().into_iter().for_each(|warning| caller.warn(warning));
+    resource
+        .deprecation()
+        .or(kind.version().and_then(|version| version.deprecation.as_deref()))
+        .into_iter()
+        .for_each(|warning| caller.warn(warning));
     let schema = resource.subresource(&attributes.subresource).map_or(resource.schema, |part| part.schema);
     let verb = match attributes.verb.as_str() {
         "list" => return Ok(renderer.respond(200, renderer.list(&list(exchange, kind).await?))),
         "create" => Verb::Create(decode(exchange, body, schema, caller)?),
         "update" => Verb::Update(decode(exchange, body, schema, caller)?),
-        "patch" => patch(exchange, body, caller)?,
+        "patch" => patch(exchange, body, kind.custom.is_none(), caller)?,
         "delete" | "deletecollection" => Verb::Delete(delete_options(exchange, body, caller)?),
         _ => Verb::Get,
     };

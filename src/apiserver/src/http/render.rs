@@ -70,7 +70,13 @@ impl Renderer {
         if !["", "None", "Metadata", "Object"].contains(&row_object.as_str()) {
             return Err(Status::bad_request(format!("unrecognized includeObject value: {row_object:?}")));
         }
-        let columns = if part.is_some() { coracle_kinds::Hooks::PLAIN.columns } else { kind.hooks.columns };
+        let columns = if part.is_some() {
+            coracle_kinds::Hooks::PLAIN.columns
+        } else if kind.custom.is_some() {
+            &[coracle_kinds::columns::NAME]
+        } else {
+            kind.hooks.columns
+        };
         Ok(Self {
             format: negotiate::format(exchange.header("accept"), schema.is_some())?,
             kind: kind.clone(),
@@ -117,8 +123,7 @@ impl Renderer {
         metadata.put("continue", listing.continue_token.as_deref().into());
         metadata.put("remainingItemCount", listing.remaining.into());
         let resource = &self.kind.resource;
-        let head =
-            json!({"apiVersion": resource.api_version, "kind": format!("{}List", resource.kind), "metadata": metadata});
+        let head = json!({"apiVersion": resource.api_version, "kind": resource.list_kind, "metadata": metadata});
         let values = listing.objects.iter().map(|object| object.value());
         match (self.format.form, self.format.encoding, self.schema.zip(self.schema.and_then(Type::list))) {
             (Form::Table, ..) => self.table(&listing.objects, metadata),
@@ -167,12 +172,18 @@ impl Renderer {
     fn table(&self, objects: &[Arc<Object>], metadata: Value) -> Bytes {
         let now = time::now();
         let define = |column: &Column| json!({"name": column.name, "type": column.kind, "format": column.format, "description": "", "priority": u8::from(column.wide)});
+        let custom = self.kind.version().filter(|_| self.schema.is_none()).map_or(&[][..], |version| &version.columns);
         let row = |object: &Arc<Object>| {
             let value = object.value();
             // Columns are written for the stored version.
-            let stored = self.kind.hooks.conversion.as_ref().map(|_| self.kind.stored_value(value.clone()));
-            let cells: Vec<_> =
-                self.columns.iter().map(|column| (column.cell)(stored.as_ref().unwrap_or(&value), now)).collect();
+            let mut stored = self.kind.hooks.conversion.as_ref().map(|_| value.clone());
+            stored.iter_mut().for_each(|stored| self.kind.rearrange_to_stored(stored));
+            let cells: Vec<_> = self
+                .columns
+                .iter()
+                .map(|column| (column.cell)(stored.as_ref().unwrap_or(&value), now))
+                .chain(custom.iter().map(|column| column.cell(&value, now)))
+                .collect();
             let carried = match self.row_object.as_str() {
                 "None" => Value::Null,
                 "Object" => value,
@@ -181,7 +192,10 @@ impl Renderer {
             Value::from_iter([("cells", cells.into()), ("object", carried)])
         };
         let mut table = json!({"apiVersion": self.format.meta_version, "kind": "Table", "metadata": metadata});
-        table.put("columnDefinitions", self.columns.iter().map(define).collect());
+        table.put(
+            "columnDefinitions",
+            self.columns.iter().map(define).chain(custom.iter().map(|column| column.heading.clone())).collect(),
+        );
         table.put("rows", objects.iter().map(row).collect());
         self.encode(&table, None)
     }

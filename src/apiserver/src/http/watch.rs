@@ -22,6 +22,7 @@ use tokio::time::{Instant, sleep_until};
 use super::query::invalid_option;
 use super::render::{self, Renderer};
 use super::{Exchange, objects};
+use crate::Api;
 use crate::pipeline::{ListOptions, parse_revision, store_error};
 use crate::registry::Kind;
 
@@ -60,6 +61,7 @@ pub(super) async fn serve(mut exchange: Exchange, kind: Arc<Kind>) -> Result<Res
     let (sender, mut receiver) = mpsc::channel(1);
     let watcher = api.store.mirror.watch(&kind.collection, after);
     let mut stream = Stream {
+        api: api.clone(),
         kind,
         filter,
         renderer,
@@ -102,6 +104,7 @@ async fn relay(mut socket: WebSocket, mut events: mpsc::Receiver<Bytes>, is_text
 }
 
 struct Stream {
+    api: Arc<Api>,
     kind: Arc<Kind>,
     filter: Filter,
     renderer: Renderer,
@@ -126,21 +129,27 @@ impl Stream {
         loop {
             self.flush().await?;
             let due = if self.bookmarks { next_bookmark.min(end) } else { end };
+            let mut is_outdated = false;
             let changes = tokio::select! {
                 changes = self.watcher.next() => changes,
                 () = sleep_until(due) => self.watcher.poll(),
+                () = self.api.registry.outdated(&self.kind) => {
+                    is_outdated = true;
+                    self.watcher.poll()
+                }
                 () = self.sender.closed() => return None,
             };
-            match changes {
+            let served =
+                async { self.api.served_changes(&self.kind, &self.filter, &changes.map_err(store_error)?).await };
+            match served.await {
                 Ok(changes) => self.send_changes(&changes).await?,
                 Err(error) => {
-                    self.send(
-                        "ERROR",
-                        &self.renderer.encode(&store_error(error).to_json(), Type::named("meta.v1.Status")),
-                    )
-                    .await?;
+                    self.send("ERROR", &self.renderer.encode(&error.to_json(), Type::named("meta.v1.Status"))).await?;
                     return self.flush().await;
                 }
+            }
+            if is_outdated {
+                return self.flush().await;
             }
             if Instant::now() >= due {
                 next_bookmark = Instant::now() + BOOKMARK_INTERVAL;
@@ -154,7 +163,6 @@ impl Stream {
 
     async fn send_changes(&mut self, changes: &[Change]) -> Option<()> {
         for change in changes {
-            let Some(change) = self.filter.narrow(change) else { continue };
             let kind = if change.deleted {
                 "DELETED"
             } else if change.before.is_some() {
@@ -162,7 +170,7 @@ impl Stream {
             } else {
                 "ADDED"
             };
-            self.send(kind, &self.renderer.object(&self.kind.served(&change.object))).await?;
+            self.send(kind, &self.renderer.object(&change.object)).await?;
         }
         Some(())
     }

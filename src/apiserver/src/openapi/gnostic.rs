@@ -109,8 +109,16 @@ fn wrapped_schema(out: &mut Writer, value: &Value) {
 }
 
 fn schema(out: &mut Writer, value: &Value) {
-    texts(out, value, &[(1, "$ref"), (2, "format"), (4, "description"), (19, "required")]);
-    child(out, 21, &value["additionalProperties"], wrapped_schema);
+    texts(
+        out,
+        value,
+        &[(1, "$ref"), (2, "format"), (3, "title"), (4, "description"), (13, "pattern"), (19, "required")],
+    );
+    value["enum"].items().iter().for_each(|allowed| out.message(20, |out| out.bytes(2, allowed.to_string())));
+    child(out, 21, &value["additionalProperties"], |out, additional| match additional.as_bool() {
+        Some(allowed) => out.varint(2, allowed.into()),
+        None => wrapped_schema(out, additional),
+    });
     child(out, 22, &value["type"], |out, name| out.bytes(1, name.text()));
     child(out, 23, &value["items"], wrapped_schema);
     child(out, 25, &value["properties"], |out, properties| {

@@ -1,6 +1,7 @@
 //! OpenAPI v2 and v3, made from the schema table when they are asked for. Each path and definition is encoded as soon
 //! as it is made, and nothing is kept: clients cache the documents by their fingerprints.
 
+mod custom;
 mod gnostic;
 mod operations;
 mod paths;
@@ -9,10 +10,12 @@ mod schemas;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use coracle_api::{Resource, json, names};
+use coracle_api::{json, names};
 use serde_json::{Value, json};
 
+use crate::Api;
 use crate::discovery::root_of;
+use crate::registry::Kind;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Dialect {
@@ -26,9 +29,21 @@ enum Section {
     Definitions,
 }
 
+/// The kinds that this server stores, with those of a group version together.
+pub fn described(api: &Api) -> Vec<Arc<Kind>> {
+    let mut kinds = api.registry.all();
+    kinds.retain(|kind| kind.custom.is_none() || api.remote_for(&format!("/{}", root_of(&kind.resource))).is_none());
+    kinds.sort_by(|one, other| one.resource.api_version.cmp(&other.resource.api_version));
+    kinds
+}
+
 /// Changes whenever the document about `resources` does: the rest of what goes into it is part of the release.
-pub fn fingerprint(resources: &[Arc<Resource>]) -> String {
-    names::short_hash(format!("{} {resources:?}", coracle_api::full_version()).as_bytes()).to_uppercase()
+pub fn fingerprint(resources: &[Arc<Kind>]) -> String {
+    let facts: Vec<_> = resources
+        .iter()
+        .map(|kind| (&kind.resource, kind.custom.as_ref().map(|(it, _)| (&it.meta().uid, it.meta().generation))))
+        .collect();
+    names::short_hash(format!("{} {facts:?}", coracle_api::full_version()).as_bytes()).to_uppercase()
 }
 
 /// Where the v3 document of one group version is, for as long as it stays the same.
@@ -37,16 +52,23 @@ pub fn lasting_url(root: &str, fingerprint: &str) -> String {
 }
 
 /// `/openapi/v3`
-pub fn index(resources: &[Arc<Resource>]) -> Value {
-    let entry = |members: &[Arc<Resource>]| {
-        let root = root_of(&members[0]);
+pub fn index(api: &Api) -> Value {
+    let (resources, services) = (described(api), api.api_services());
+    let entry = |members: &[Arc<Kind>]| {
+        let root = root_of(&members[0].resource);
         let url = lasting_url(&root, &fingerprint(members));
         (root, json!({"serverRelativeURL": url}))
     };
-    json!({"paths": resources.chunk_by(|one, next| one.api_version == next.api_version).map(entry).collect::<Value>()})
+    let remote = services
+        .iter()
+        .filter(|service| service.available().is_ok())
+        .map(|service| format!("apis/{}", service.api_version));
+    let remote = remote.map(|root| (root.clone(), json!({"serverRelativeURL": format!("/openapi/v3/{root}")})));
+    let own = resources.chunk_by(|one, next| one.resource.api_version == next.resource.api_version).map(entry);
+    json!({"paths": own.chain(remote).collect::<Value>()})
 }
 
-fn describe(resources: &[Arc<Resource>], dialect: Dialect, mut emit: impl FnMut(Section, &str, &Value)) {
+fn describe(resources: &[Arc<Kind>], dialect: Dialect, mut emit: impl FnMut(Section, &str, &Value)) {
     let mut schemas = schemas::Schemas::new(dialect);
     let mut write = |routes: Vec<paths::Route>| {
         let mut items = BTreeMap::<_, Value>::new();
@@ -56,18 +78,24 @@ fn describe(resources: &[Arc<Resource>], dialect: Dialect, mut emit: impl FnMut(
         }
         items.iter().for_each(|(path, item)| emit(Section::Paths, path, item));
     };
-    for members in resources.chunk_by(|one, next| one.api_version == next.api_version) {
-        write(vec![paths::resource_list(&members[0])]);
-        members.iter().for_each(|resource| write(paths::routes(resource)));
+    for members in resources.chunk_by(|one, next| one.resource.api_version == next.resource.api_version) {
+        write(vec![paths::resource_list(&members[0].resource)]);
+        members.iter().for_each(|kind| write(paths::routes(kind)));
     }
-    schemas.define_all(|name, schema| emit(Section::Definitions, name, schema));
+    let texts = coracle_descriptions::Descriptions::unpack();
+    for version in resources.iter().filter_map(|kind| kind.version()) {
+        custom::definitions(version, &mut schemas, &texts)
+            .iter()
+            .for_each(|(name, schema)| emit(Section::Definitions, name, schema));
+    }
+    schemas.define_all(&texts, |name, schema| emit(Section::Definitions, name, schema));
 }
 
 fn info() -> Value {
     json!({"title": "Kubernetes", "version": coracle_api::full_version()})
 }
 
-pub fn as_json(resources: &[Arc<Resource>], dialect: Dialect) -> Vec<u8> {
+pub fn as_json(resources: &[Arc<Kind>], dialect: Dialect) -> Vec<u8> {
     let mut sections = [Vec::new(), Vec::new()];
     describe(resources, dialect, |section, name, value| {
         let out = &mut sections[section as usize];
@@ -83,7 +111,7 @@ pub fn as_json(resources: &[Arc<Resource>], dialect: Dialect) -> Vec<u8> {
 }
 
 /// OpenAPI v2, as helm and older clients ask for it.
-pub fn as_protobuf(resources: &[Arc<Resource>]) -> Vec<u8> {
+pub fn as_protobuf(resources: &[Arc<Kind>]) -> Vec<u8> {
     let mut document = gnostic::Document::default();
     describe(resources, Dialect::V2, |section, name, value| match section {
         Section::Paths => document.add_path(name, value),

@@ -96,9 +96,17 @@ impl Content {
     }
 }
 
+/// `index` is 0 for an object and 1 for a list.
+fn custom(route: &Route, schemas: &Schemas, index: usize) -> Option<Content> {
+    let names = route.custom.as_ref().filter(|_| route.schema.is_none())?;
+    Some(Content(schemas.link(&names[index]), ENCODINGS[..2].into()))
+}
+
 fn body(route: &Route, schemas: &mut Schemas) -> Option<Content> {
     Some(match route.action {
-        "post" | "put" => Content(schemas.refer_to(route.schema), ENCODINGS.into()),
+        "post" | "put" => {
+            custom(route, schemas, 0).unwrap_or_else(|| Content(schemas.refer_to(route.schema), ENCODINGS.into()))
+        }
         "delete" | "deletecollection" => {
             Content(schemas.refer_to(Type::named("meta.v1.DeleteOptions")), ENCODINGS.into())
         }
@@ -120,7 +128,8 @@ fn answer(route: &Route, schemas: &mut Schemas) -> Content {
         "delete" | "deletecollection" => Type::named("meta.v1.Status"),
         _ => route.schema,
     };
-    Content(schemas.refer_to(of), ENCODINGS.into())
+    let own = custom(route, schemas, usize::from(route.action == "list")).filter(|_| of.is_none());
+    own.unwrap_or_else(|| Content(schemas.refer_to(of), ENCODINGS.into()))
 }
 
 pub fn operation(route: &Route, schemas: &mut Schemas) -> Value {

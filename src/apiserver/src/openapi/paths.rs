@@ -5,6 +5,7 @@ use coracle_api::{Resource, Subresource};
 use serde_json::{Value, json};
 
 use crate::discovery::root_of;
+use crate::registry::Kind;
 
 pub struct Route {
     pub path: String,
@@ -18,6 +19,8 @@ pub struct Route {
     /// The group, version and kind.
     pub identity: Value,
     pub schema: Option<&'static Type>,
+    /// For a custom resource: the names of the definitions of an object and of a list.
+    pub custom: Option<[String; 2]>,
     pub returns_deleted: bool,
 }
 
@@ -62,14 +65,20 @@ pub fn resource_list(member: &Resource) -> Route {
         summary: format!("list the resources of {}", member.api_version),
         identity: Value::Null,
         schema: Type::named("meta.v1.APIResourceList"),
+        custom: None,
         returns_deleted: false,
     }
 }
 
-pub fn routes(resource: &Resource) -> Vec<Route> {
+pub fn routes(row: &Kind) -> Vec<Route> {
+    let resource = &row.resource;
+    let custom = row
+        .custom
+        .as_ref()
+        .map(|_| [&resource.kind, &resource.list_kind].map(|kind| super::custom::name(resource, kind)));
     let ((tag, family), root, kind) = (family(resource), root_of(resource), &resource.kind);
     let (scope, scoped) = if resource.namespaced { ("namespaces/{namespace}/", "Namespaced") } else { ("", "") };
-    let returns_deleted = coracle_kinds::hooks(resource).returns_deleted;
+    let returns_deleted = row.hooks.returns_deleted;
     let mut routes = Vec::new();
     for (verb, method, action, word, is_single) in VERBS {
         let prefix = format!("/{root}/{}", if verb == "watch" { "watch/" } else { "" });
@@ -82,10 +91,11 @@ pub fn routes(resource: &Resource) -> Vec<Route> {
             summary: format!("{word} {}", if is_single || verb == "create" { kind } else { &resource.plural }),
             identity: identity(&resource.api_version, kind),
             schema: resource.schema,
+            custom: custom.clone(),
             returns_deleted,
         };
         let collection = format!("{prefix}{scope}{}", resource.plural);
-        if resource.allows(verb) {
+        if resource.allows(verb) && (verb != "watch" || custom.is_none()) {
             let whole = if verb == "deletecollection" { "Collection" } else { "" };
             let list = if action == "watchlist" { "List" } else { "" };
             let path = if is_single { format!("{collection}/{{name}}") } else { collection.clone() };

@@ -77,9 +77,13 @@ impl Schemas {
         Self { dialect, known: BTreeMap::new(), unwritten: Vec::new() }
     }
 
-    fn refer(&mut self, name: String, definition: Definition) -> Value {
+    pub fn link(&self, name: &str) -> Value {
         let home = if self.dialect == Dialect::V2 { "definitions" } else { "components/schemas" };
-        let reference = json!({"$ref": format!("#/{home}/{name}")});
+        json!({"$ref": format!("#/{home}/{name}")})
+    }
+
+    fn refer(&mut self, name: String, definition: Definition) -> Value {
+        let reference = self.link(&name);
         if self.known.insert(name.clone(), definition).is_none() {
             self.unwritten.push(name);
         }
@@ -95,8 +99,8 @@ impl Schemas {
     }
 
     /// Emits what has been referred to, and whatever that refers to.
-    pub fn define_all(mut self, mut emit: impl FnMut(&str, &Value)) {
-        let (texts, identities) = (Descriptions::unpack(), identities());
+    pub fn define_all(mut self, texts: &Descriptions, mut emit: impl FnMut(&str, &Value)) {
+        let identities = identities();
         while let Some(name) = self.unwritten.pop() {
             let mut schema = match self.known[&name] {
                 Definition::Leaf(leaf) => self.leaf(leaf),

@@ -1,7 +1,7 @@
 //! Field ownership in the pipeline: every write is tracked, and server-side apply builds on that.
 
 use coracle_api::json::Json;
-use coracle_api::ownership::Writer;
+use coracle_api::ownership::{Form, Writer};
 use coracle_api::{Status, time};
 use serde_json::Value;
 
@@ -14,7 +14,10 @@ impl Call<'_> {
         let unowned = coracle_kinds::ownership::unowned_fields(resource, self.subresource);
         let manager = if self.caller.field_manager.is_empty() { "unknown" } else { &self.caller.field_manager };
         Some(Writer {
-            schema: resource.schema?,
+            schema: resource
+                .schema
+                .map(Form::Builtin)
+                .or(self.kind.version().map(|version| Form::Custom(version.layout())))?,
             api_version: &resource.api_version,
             manager,
             subresource: self.subresource,
@@ -42,15 +45,26 @@ impl Call<'_> {
                 "invalid object type: an applied configuration must state apiVersion: {api_version} and kind: {kind}"
             )));
         }
+        if let Some(why) = self.kind.version().and_then(|version| version.unreadable(configuration)) {
+            let (key, api_version, kind) = (&self.key, &resource.api_version, &resource.kind);
+            return Err(Status::new(
+                500,
+                "",
+                format!("failed to create typed patch object ({key}; {api_version}, Kind={kind}): {why}"),
+            ));
+        }
         loop {
             if self.stored().is_none() && self.subresource.is_empty() {
-                let object = self.decode(self.applied(None, configuration, force)?)?;
+                let object = self.decode_over(self.applied(None, configuration, force)?, Some(&Value::Null))?;
                 match self.create_in_place_of_update(object).await {
                     Err(error) if error.reason == "AlreadyExists" => {}
                     outcome => return outcome,
                 }
             }
-            match self.update(|live| self.decode(self.applied(Some(live), configuration, force)?)).await {
+            match self
+                .update(|live| self.decode_over(self.applied(Some(live), configuration, force)?, Some(live)))
+                .await
+            {
                 Err(error) if error == self.not_found() && self.subresource.is_empty() => {}
                 outcome => return outcome,
             }

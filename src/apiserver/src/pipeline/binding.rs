@@ -27,7 +27,7 @@ impl Call<'_> {
             let mut pod = stored.value();
             assign(&mut pod, &binding).map_err(|why| self.conflict(format!("pod {} {why}", self.key.name)))?;
             if let Some(bound) = self.commit(pod, Some(&stored), false).await? {
-                return Ok(self.outcome(&bound, Effect::Acted));
+                return self.outcome(&bound, Effect::Acted).await;
             }
         }
     }

@@ -36,11 +36,11 @@ impl Call<'_> {
         metadata.put("name", (*self.key.name).into());
         metadata.put("uid", names::new_uid().into());
         metadata.put("creationTimestamp", time::format(time::now()).into());
-        if !hooks.generation.is_empty() {
+        if !hooks.generation.is_empty() || self.kind.custom.is_some() {
             metadata.put("generation", 1.into());
         }
         if resource.subresource("status").is_some() && !hooks.status_on_create {
-            object.put("status", json!({}));
+            object.put("status", resource.schema.map(|_| json!({})).into());
         }
         (hooks.prepare)(&mut object, None);
         self.renormalize(&mut object, resource.schema)?;
@@ -57,7 +57,7 @@ impl Call<'_> {
         };
         let stored = store.await;
         claims.settle(self, None, stored.as_deref().ok()).await;
-        Ok(self.outcome(&stored?, Effect::Created))
+        self.outcome(&stored?, Effect::Created).await
     }
 
     fn name_taken(&self) -> Status {

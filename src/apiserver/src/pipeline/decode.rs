@@ -6,6 +6,7 @@ use coracle_api::schema::{self, Type};
 use serde_json::Value;
 
 use super::Call;
+use crate::registry::Kind;
 
 /// What to do about unknown and repeated fields.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -14,6 +15,15 @@ pub enum FieldValidation {
     #[default]
     Warn,
     Strict,
+}
+
+/// Puts a body into normal form with its defaults, and returns the paths of the unknown fields that it had.
+/// One with no `schema` is an object of `kind`, which is custom.
+pub fn shape(body: &mut Value, schema: Option<&Type>, kind: &Kind) -> Result<Vec<String>, String> {
+    let Some(schema) = schema else { return kind.version().map_or(Ok(Vec::new()), |version| version.shape(body)) };
+    let unknown = schema::normalize(body, schema).map_err(|mismatch| mismatch.to_string())?;
+    coracle_kinds::apply_defaults(body, schema);
+    schema::normalize(body, schema).map(|_| unknown).map_err(|mismatch| mismatch.to_string())
 }
 
 impl Call<'_> {
@@ -26,7 +36,12 @@ impl Call<'_> {
         }
     }
 
-    pub fn decode(&self, mut body: Value) -> Result<Value, Status> {
+    pub fn decode(&self, body: Value) -> Result<Value, Status> {
+        self.decode_over(body, None)
+    }
+
+    /// `applied_to` is the object that server-side apply has made the body from.
+    pub(super) fn decode_over(&self, mut body: Value, applied_to: Option<&Value>) -> Result<Value, Status> {
         let (api_version, kind, schema) = self.body_type();
         let unusable = |why: String| {
             let version = api_version.rsplit('/').next().unwrap_or_default();
@@ -45,19 +60,19 @@ impl Call<'_> {
                 }
             }
         }
-        if let Some(schema) = schema {
-            let unknown = schema::normalize(&mut body, schema).map_err(|mismatch| unusable(mismatch.to_string()))?;
-            let unknown = unknown.iter().take(100).map(|path| format!("unknown field {path:?}"));
-            let complaints: Vec<_> = unknown.chain(self.caller.body_complaints.iter().cloned()).collect();
-            match self.caller.field_validation {
-                FieldValidation::Strict if !complaints.is_empty() => {
-                    return Err(unusable(format!("strict decoding error: {}", complaints.join(", "))));
-                }
-                FieldValidation::Warn => complaints.into_iter().for_each(|complaint| self.caller.warn(complaint)),
-                _ => {}
+        let unknown = match self.kind.version().zip(applied_to) {
+            Some((version, live)) => version.shape_applied(&mut body, live),
+            None => shape(&mut body, schema, self.kind),
+        }
+        .map_err(unusable)?;
+        let unknown = unknown.iter().take(100).map(|path| format!("unknown field {path:?}"));
+        let complaints: Vec<_> = self.caller.body_complaints.iter().cloned().chain(unknown).collect();
+        match self.caller.field_validation {
+            FieldValidation::Strict if !complaints.is_empty() => {
+                return Err(unusable(format!("strict decoding error: {}", complaints.join(", "))));
             }
-            coracle_kinds::apply_defaults(&mut body, schema);
-            self.renormalize(&mut body, Some(schema))?;
+            FieldValidation::Warn => complaints.into_iter().for_each(|complaint| self.caller.warn(complaint)),
+            _ => {}
         }
         self.place(&mut body["metadata"])?;
         Ok(body)

@@ -13,7 +13,7 @@ impl Call<'_> {
         let hooks = self.kind.hooks;
         loop {
             let stored = self.read().await?;
-            let old = self.kind.served_value(&stored);
+            let old = self.api.served_value(self.kind, &stored).await?;
             self.review(Operation::Delete, Some(&old)).admit(&mut Value::Null).await?;
             self.check_preconditions(&stored, options.uid.as_deref(), options.revision)?;
 
@@ -38,14 +38,14 @@ impl Call<'_> {
 
             let gone = self.is_released(&new);
             if !gone && new == old {
-                return Ok(self.outcome(&stored, Effect::Found));
+                return self.outcome(&stored, Effect::Found).await;
             }
             let last_content = if gone && hooks.grace.is_none() { old } else { new };
             if let Some(written) = self.commit(last_content, Some(&stored), gone).await? {
                 if gone {
                     services::release(self, &stored).await;
                 }
-                return Ok(self.outcome(&written, if gone { Effect::Deleted } else { Effect::Found }));
+                return self.outcome(&written, if gone { Effect::Deleted } else { Effect::Found }).await;
             }
         }
     }

@@ -20,8 +20,12 @@ impl Call<'_> {
         let mut eviction = self.decode(body)?;
         self.review(Operation::Create, None).admit(&mut eviction).await?;
         let (options, dry_run) = delete_options(&eviction["deleteOptions"])?;
-        let caller =
-            Caller { user: self.caller.user.clone(), dry_run: dry_run || self.caller.dry_run, ..Caller::default() };
+        let caller = Caller {
+            user: self.caller.user.clone(),
+            dry_run: dry_run || self.caller.dry_run,
+            is_beyond_review: true,
+            ..Caller::default()
+        };
         let call = Call { caller: &caller, key: self.key.clone(), subresource: "", ..*self };
         let marked = loop {
             let stored = call.read().await?;

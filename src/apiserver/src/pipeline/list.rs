@@ -79,9 +79,10 @@ impl Api {
             // Asking for the future makes the store say so.
             (None, asked) => asked.filter(|asked| options.exact || *asked > mirror.revision()),
         };
+        let (early, late) = kind.stages(filter);
         let after = token.as_ref().map(|token| Key::new(&token.namespace, &token.name));
         let (page, begun) =
-            match (mirror.list(&kind.collection, filter, &Range { revision, after, limit: options.limit }), token) {
+            match (mirror.list(&kind.collection, &early, &Range { revision, after, limit: options.limit }), token) {
                 (Err(coracle_store::Error::Expired { .. }), Some(token)) => return Err(token.expiry()),
                 (_, Some(token)) if token.has_expired(now) => return Err(token.expiry()),
                 (page, token) => (
@@ -96,8 +97,10 @@ impl Api {
             namespace: key.namespace.to_string(),
             name: key.name.to_string(),
         });
+        let mut objects = self.served_all(kind, page.objects).await?;
+        objects.retain(|object| late.as_ref().is_none_or(|late| late.matches(object)));
         Ok(Listing {
-            objects: page.objects.iter().map(|object| kind.served(object)).collect(),
+            objects,
             revision: page.revision,
             remaining: (next.is_some() && filter.labels.is_empty() && filter.fields.is_empty())
                 .then_some(page.remaining),

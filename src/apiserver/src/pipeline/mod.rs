@@ -17,7 +17,7 @@ use coracle_api::{Draft, Key, Object, Status, User};
 use coracle_client::{Request, Verb};
 use coracle_kinds::Field;
 use coracle_store::{Durability, Write};
-pub use decode::FieldValidation;
+pub use decode::{FieldValidation, shape};
 pub use list::{ListOptions, Listing, parse_revision};
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -35,6 +35,8 @@ pub struct Caller {
     /// What was wrong with the body before it was decoded, for `field_validation` to judge.
     pub body_complaints: Vec<String>,
     pub dry_run: bool,
+    /// Webhooks and policies are not asked.
+    pub is_beyond_review: bool,
     pub warnings: Mutex<Vec<String>>,
     pub audit_notes: Mutex<AuditNotes>,
 }
@@ -47,7 +49,7 @@ impl Caller {
     /// The API server itself.
     pub fn server() -> Self {
         let user = Arc::new(User::new("system:apiserver", &[User::MASTERS]));
-        Self { user, field_manager: "kube-apiserver".into(), ..Self::default() }
+        Self { user, field_manager: "kube-apiserver".into(), is_beyond_review: true, ..Self::default() }
     }
 
     pub fn note_for_audit(&self, key: String, value: String) {
@@ -88,8 +90,11 @@ pub struct Call<'a> {
 
 impl Api {
     pub(crate) async fn call(&self, caller: &Caller, request: Request) -> Result<Outcome, Status> {
-        let Request { resource, key, subresource, verb } = request;
-        let kind = self.registry.of(&resource)?;
+        self.call_on(&*self.registry.of(&request.resource)?, caller, request).await
+    }
+
+    pub(crate) async fn call_on(&self, kind: &Kind, caller: &Caller, request: Request) -> Result<Outcome, Status> {
+        let (Request { key, subresource, verb, .. }, resource) = (request, &kind.resource);
         let verbs = match subresource.as_str() {
             "" => &resource.verbs,
             name => &resource.subresource(name).ok_or_else(Status::no_such_path)?.verbs,
@@ -97,7 +102,7 @@ impl Api {
         if !verbs.iter().any(|allowed| allowed == verb.name()) {
             return Err(Status::method_not_allowed());
         }
-        let call = Call { api: self, caller, kind: &kind, key, subresource: &subresource };
+        let call = Call { api: self, caller, kind, key, subresource: &subresource };
         let is_stored = resource.allows("watch") && (subresource.is_empty() || kind.hooks.part(&subresource).is_some());
         match (subresource.as_str(), verb) {
             ("scale", verb) => call.scale(verb).await,
@@ -108,11 +113,11 @@ impl Api {
                     (self.registry.find("v1", "pods")?, call.key.sibling(binding["metadata"]["name"].text()));
                 Call { kind: &pods, key, subresource: "binding", ..call }.bind(binding).await
             }
-            (_, Verb::Create(body)) if crate::access::is_review(&resource, &subresource) => {
+            (_, Verb::Create(body)) if crate::access::is_review(resource, &subresource) => {
                 crate::access::answer_review(&call, body).await
             }
             _ if !is_stored => Err(not_supported(format!("{resource}/{subresource}").trim_end_matches('/'))),
-            (_, Verb::Get) => Ok(call.outcome(&call.read().await?, Effect::Found)),
+            (_, Verb::Get) => call.outcome(&call.read().await?, Effect::Found).await,
             (_, Verb::Create(body)) => call.create(call.tracked(None, call.decode(body)?)).await,
             (_, Verb::Apply { configuration, force }) => call.apply(&configuration, force).await,
             (_, Verb::Update(body)) => call.replace(body).await,
@@ -165,13 +170,27 @@ impl Call<'_> {
         self.stored().ok_or_else(|| self.not_found())
     }
 
-    fn outcome(&self, stored: &Arc<Object>, effect: Effect) -> Outcome {
-        Outcome { object: self.kind.served(stored), effect }
+    async fn outcome(&self, stored: &Arc<Object>, effect: Effect) -> Result<Outcome, Status> {
+        Ok(Outcome { object: self.api.served(self.kind, stored).await?, effect })
     }
 
     pub fn review<'a>(&'a self, operation: Operation, old: Option<&'a Value>) -> Review<'a> {
         let Self { api, caller, kind, key, subresource } = self;
-        Review { api, caller, operation, resource: &kind.resource, subresource, key, old }
+        Review { api, caller, operation, kind, resource: &kind.resource, subresource, key, old }
+    }
+
+    /// Nothing is added to a kind that is on its way out.
+    fn check_definition(&self) -> Result<(), Status> {
+        let is_leaving =
+            || self.api.registry.definition(&self.kind.collection).is_none_or(|now| now.meta().deleted.is_some());
+        if self.kind.custom.is_some() && is_leaving() {
+            return Err(Status::forbidden(
+                &self.kind.resource,
+                &self.key.name,
+                "create not allowed while custom resource definition is terminating",
+            ));
+        }
+        Ok(())
     }
 
     /// Runs the metadata rules and `rules`.
@@ -180,6 +199,7 @@ impl Call<'_> {
         let findings = Field::inspect(new, old, resource.schema, |object| {
             coracle_kinds::metadata::validate(&object.at("metadata"), self.kind.hooks.name, resource.namespaced);
             rules(object);
+            self.kind.version().inspect(|version| version.validate(object, self.subresource));
         });
         if !findings.causes.is_empty() {
             return Err(Status::invalid(
@@ -196,7 +216,10 @@ impl Call<'_> {
     /// Stores `new` in place of `old`, or deletes `old` with `new` as its last content.
     /// `None` means that another write came first.
     async fn commit(&self, new: Value, old: Option<&Object>, delete: bool) -> Result<Option<Arc<Object>>, Status> {
-        let new = self.kind.stored_value(new);
+        let new = self.api.stored_value(self.kind, new).await?;
+        if old.is_none() {
+            self.check_definition()?;
+        }
         let (draft, expected) = (Draft::new(&new), old.map(|old| old.meta.revision));
         if draft.size() > MAX_OBJECT && old.is_none_or(|old| draft.size() > old.json().len()) && !delete {
             return Err(Status::too_large(format!(

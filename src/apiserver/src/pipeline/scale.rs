@@ -1,9 +1,10 @@
 //! The `scale` subresource: a view of a workload's replica count.
 
-use coracle_api::json::Json;
+use coracle_api::json::{Json, lookup};
 use coracle_api::patch::PatchKind;
 use coracle_api::{Cause, LabelSelector, Object, Status};
 use coracle_client::Verb;
+use coracle_custom::ScalePaths;
 use serde_json::{Value, json};
 
 use super::{Call, Effect, Outcome};
@@ -13,7 +14,7 @@ impl Call<'_> {
     pub(super) async fn scale(&self, verb: Verb) -> Result<Outcome, Status> {
         loop {
             let stored = self.read().await?;
-            let old = stored.value();
+            let old = self.api.served_value(self.kind, &stored).await?;
             let old_scale = self.scale_of(&old)?;
             let mut scale = match &verb {
                 Verb::Update(body) => self.decode(body.clone())?,
@@ -31,10 +32,12 @@ impl Call<'_> {
                 return Err(Status::invalid("autoscaling", "Scale", &self.key.name, &[cause]));
             }
             let mut new = old.clone();
-            new["spec"].put("replicas", replicas.into());
+            self.set_replicas(&mut new, replicas);
             let mut new = match &verb {
                 Verb::Apply { configuration, force } if !configuration["spec"]["replicas"].is_null() => {
-                    self.applied(Some(&old), &json!({"spec": {"replicas": replicas}}), *force)?
+                    let mut wanted = json!({});
+                    self.set_replicas(&mut wanted, replicas);
+                    self.applied(Some(&old), &wanted, *force)?
                 }
                 _ => self.tracked(Some(&old), new),
             };
@@ -43,22 +46,40 @@ impl Call<'_> {
             }
             if let Some(updated) = self.try_update(new, &old, &stored).await? {
                 return Ok(Outcome {
-                    object: Object::from_value(&self.scale_of(&updated.value())?),
+                    object: Object::from_value(&self.scale_of(&self.api.served_value(self.kind, &updated).await?)?),
                     effect: Effect::Found,
                 });
             }
         }
     }
 
+    fn scale_paths(&self) -> Option<&ScalePaths> {
+        self.kind.version()?.scale.as_ref()
+    }
+
+    fn set_replicas(&self, workload: &mut Value, replicas: i64) {
+        let path = self.scale_paths().map_or("spec.replicas", |paths| &paths.wanted);
+        let place = path.split('.').take(coracle_api::schema::MAX_DEPTH - 1).fold(workload, |parent, name| {
+            parent.or_set(name, json!({}));
+            &mut parent[name]
+        });
+        *place = replicas.into();
+    }
+
     fn scale_of(&self, workload: &Value) -> Result<Value, Status> {
-        let selector = match &workload["spec"]["selector"] {
-            labels if self.kind.resource.group.is_empty() => LabelSelector::from_json(&json!({"matchLabels": labels})),
-            selector => LabelSelector::from_json(selector),
+        let selector = match (self.scale_paths(), &workload["spec"]["selector"]) {
+            (Some(paths), _) => paths.selector.as_ref().map_or("", |path| lookup(workload, path).text()).to_owned(),
+            (_, labels) if self.kind.resource.group.is_empty() => {
+                LabelSelector::from_json(&json!({"matchLabels": labels})).to_string()
+            }
+            (_, selector) => LabelSelector::from_json(selector).to_string(),
         };
+        let (wanted, actual) =
+            self.scale_paths().map_or(("spec.replicas", "status.replicas"), |paths| (&paths.wanted, &paths.actual));
         let mut scale = json!({
             "apiVersion": "autoscaling/v1", "kind": "Scale",
-            "spec": {"replicas": workload["spec"]["replicas"]},
-            "status": {"replicas": workload["status"]["replicas"], "selector": selector.to_string()},
+            "spec": {"replicas": lookup(workload, wanted)},
+            "status": {"replicas": lookup(workload, actual), "selector": selector},
         });
         for name in ["name", "namespace", "uid", "resourceVersion", "creationTimestamp"] {
             scale["metadata"].put(name, workload["metadata"][name].clone());

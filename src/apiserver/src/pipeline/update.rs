@@ -54,11 +54,11 @@ impl Call<'_> {
     pub(super) async fn update(&self, edit: impl Fn(&Value) -> Result<Value, Status>) -> Result<Outcome, Status> {
         loop {
             let stored = self.read().await?;
-            let old = self.kind.served_value(&stored);
+            let old = self.api.served_value(self.kind, &stored).await?;
             let mut new = edit(&old)?;
             self.review(Operation::Update, Some(&old)).mutate(&mut new).await?;
             if let Some(updated) = self.try_update(new, &old, &stored).await? {
-                return Ok(self.outcome(&updated, Effect::Found));
+                return self.outcome(&updated, Effect::Found).await;
             }
         }
     }
@@ -101,7 +101,7 @@ impl Call<'_> {
                 self.review(Operation::Update, Some(old)).validate(&new).await?;
             }
             let delete = self.is_released(&new);
-            if ownership::is_unchanged(&new, old) && !delete {
+            if ownership::is_unchanged(&new, old) && !delete && !self.kind.awaits_migration(stored) {
                 return Ok(Some(stored.clone()));
             }
             let _turn = self.review(Operation::Update, Some(old)).reserve_quota(&new).await?;
@@ -123,6 +123,9 @@ impl Call<'_> {
         if let Some(part) = part {
             let managers = new["metadata"]["managedFields"].clone();
             (part.prepare)(new, old);
+            if self.kind.custom.is_some() {
+                new.put("metadata", old["metadata"].clone());
+            }
             new["metadata"].put("managedFields", managers);
         } else {
             if resource.subresource("status").is_some() {
@@ -139,9 +142,12 @@ impl Call<'_> {
             metadata.or_set("deletionGracePeriodSeconds", before["deletionGracePeriodSeconds"].clone());
         }
         self.renormalize(new, resource.schema)?;
-        if self.subresource != "status"
-            && hooks.generation.iter().any(|path| json::lookup(new, path) != json::lookup(old, path))
-        {
+        let is_content = |(name, _): &(&String, &Value)| *name != "metadata";
+        let is_changed = match self.kind.custom {
+            Some(_) => new.entries().filter(is_content).ne(old.entries().filter(is_content)),
+            None => hooks.generation.iter().any(|path| json::lookup(new, path) != json::lookup(old, path)),
+        };
+        if self.subresource != "status" && is_changed {
             new["metadata"].put("generation", (before["generation"].int() + 1).into());
         }
         Ok(part.map_or(hooks.validate, |part| part.validate))

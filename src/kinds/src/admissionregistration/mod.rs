@@ -4,6 +4,8 @@ mod policy;
 mod webhook;
 
 use coracle_api::json::Json;
+pub use expressions::scope as expression_scope;
+pub use webhook::{validate_client as validate_webhook_client, validate_review_versions};
 
 use crate::{Group, Hooks};
 

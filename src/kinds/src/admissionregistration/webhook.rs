@@ -47,7 +47,7 @@ fn validate(hook: &Field) {
     expressions::validate_match_conditions(&hook.at("matchConditions"), false);
 }
 
-fn validate_review_versions(versions: &Field) {
+pub fn validate_review_versions(versions: &Field) {
     let mut seen = HashSet::new();
     for version in versions.each() {
         let is_repeat = !seen.insert(version.text());
@@ -58,7 +58,7 @@ fn validate_review_versions(versions: &Field) {
     }
 }
 
-fn validate_client(client: &Field) {
+pub fn validate_client(client: &Field) {
     match (client.given("url"), client.given("service")) {
         (Some(url), None) if is_malformed(url.text()) => url.required("must be a valid URL: https://host[/path]"),
         (Some(url), None) => url.check(plain_https),

@@ -51,13 +51,7 @@ pub fn domain_and_path(text: &str) -> Problem {
 }
 
 pub fn semantic_version(text: &str) -> Problem {
-    let is_number = |part: &str| is_digits(part) && (part == "0" || !part.starts_with('0'));
-    let is_word = |part: &str| !part.is_empty() && holds_only(part, b"-");
-    let (rest, build) = text.split_once('+').unwrap_or((text, "0"));
-    let (numbers, prerelease) = rest.split_once('-').unwrap_or((rest, "0"));
-    let valid = numbers.split('.').map(is_number).eq([true; 3])
-        && prerelease.split('.').all(|part| is_word(part) && (is_number(part) || !is_digits(part)))
-        && build.split('.').all(is_word);
+    let valid = coracle_cel::Version::parse(text, false).is_some();
     (!valid).then(|| "must be a semantic version, such as 1.2.3 or 1.2.3-rc.1".into())
 }
 

@@ -3,9 +3,9 @@
 use ::cel::IdedExpr;
 use ::cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators as op};
 
-use super::library;
+use crate::{Declaration, Declared, library};
 
-const MAX_DEPTH: usize = 250;
+pub const MAX_DEPTH: usize = 250;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sort<'a> {
@@ -16,15 +16,45 @@ pub enum Sort<'a> {
     List,
     Map,
     Record(&'a [(&'a str, Sort<'a>)]),
+    /// An object, map or list whose contents a schema describes.
+    Described(&'a dyn Declared),
     /// Known only at run time. That is not good enough for a result.
     Dyn,
     /// Beyond this checker, and so accepted anywhere.
     Unknown,
 }
 
-impl Sort<'_> {
+impl<'a> Sort<'a> {
+    pub fn of(declared: &'a dyn Declared) -> Self {
+        match declared.declaration() {
+            Declaration::Bool => Self::Bool,
+            Declaration::Integer | Declaration::Double => Self::Number,
+            Declaration::String("byte" | "date" | "date-time" | "duration") => Self::Unknown,
+            Declaration::String(_) => Self::String,
+            Declaration::Any => Self::Dyn,
+            Declaration::Object | Declaration::Map | Declaration::List { .. } => Self::Described(declared),
+        }
+    }
+
+    fn outline(self) -> Self {
+        let Self::Described(declared) = self else { return self };
+        match declared.declaration() {
+            Declaration::List { .. } => Self::List,
+            Declaration::Map => Self::Map,
+            _ => Self::Record(&[]),
+        }
+    }
+
+    fn element(self) -> Self {
+        let Self::Described(declared) = self else { return Self::Unknown };
+        declared.element().map_or(Self::Unknown, Self::of)
+    }
+
     pub fn name(&self) -> String {
-        if let Self::Record(_) = self { "object".into() } else { format!("{self:?}").to_lowercase() }
+        match self.outline() {
+            Self::Record(_) => "object".into(),
+            other => format!("{other:?}").to_lowercase(),
+        }
     }
 
     fn is_definite(self) -> bool {
@@ -32,7 +62,7 @@ impl Sort<'_> {
     }
 
     fn may_be(self, other: Sort) -> bool {
-        !self.is_definite() || !other.is_definite() || self == other
+        !self.is_definite() || !other.is_definite() || self.outline() == other.outline()
     }
 }
 
@@ -44,7 +74,7 @@ pub fn sort_of<'a>(expression: &IdedExpr, scope: &[(&'a str, Sort<'a>)]) -> Outc
 
 struct Checker<'s, 'a> {
     scope: &'s [(&'a str, Sort<'a>)],
-    locals: Vec<String>,
+    locals: Vec<(String, Sort<'a>)>,
     depth: usize,
 }
 
@@ -73,7 +103,7 @@ impl<'a> Checker<'_, 'a> {
 
     fn visit_with<'e>(
         &mut self,
-        locals: Vec<String>,
+        locals: Vec<(String, Sort<'a>)>,
         nodes: impl IntoIterator<Item = &'e IdedExpr>,
     ) -> Result<(), String> {
         let outer = self.locals.len();
@@ -90,8 +120,13 @@ impl<'a> Checker<'_, 'a> {
             Expr::Literal(LiteralValue::String(_)) => Sort::String,
             Expr::Literal(LiteralValue::Null) => Sort::Null,
             Expr::Literal(LiteralValue::Bytes(_)) | Expr::Unspecified => Sort::Unknown,
-            Expr::Ident(name) if self.locals.contains(name) => Sort::Unknown,
-            Expr::Ident(name) => find(self.scope, name)
+
+            Expr::Ident(name) => self
+                .locals
+                .iter()
+                .rfind(|(own, _)| own == name)
+                .map(|(_, sort)| *sort)
+                .or(find(self.scope, name))
                 .or(library::lists(library::GLOBALS, name).then_some(Sort::Unknown))
                 .ok_or_else(|| undeclared(name))?,
             Expr::Select(select) => {
@@ -99,8 +134,13 @@ impl<'a> Checker<'_, 'a> {
                     Sort::Record(members) => {
                         find(members, &select.field).ok_or_else(|| format!("undefined field '{}'", select.field))?
                     }
+                    Sort::Described(object) if object.declaration() == Declaration::Object => {
+                        let member = object.member(&crate::unescape(&select.field));
+                        member.map(Sort::of).ok_or_else(|| format!("undefined field '{}'", select.field))?
+                    }
+                    map if map.outline() == Sort::Map => map.element(),
                     Sort::Dyn => Sort::Dyn,
-                    Sort::Map | Sort::Unknown => Sort::Unknown,
+                    Sort::Unknown => Sort::Unknown,
                     other => return Err(format!("type '{}' does not support field selection", other.name())),
                 };
                 if select.test { Sort::Bool } else { member }
@@ -116,8 +156,9 @@ impl<'a> Checker<'_, 'a> {
             }
             Expr::Struct(literal) => return Err(undeclared(&literal.type_name)),
             Expr::Comprehension(each) => {
-                self.visit(&each.iter_range)?;
-                let locals = [&each.iter_var, &each.accu_var].into_iter().chain(&each.iter_var2).cloned().collect();
+                let range = self.visit(&each.iter_range)?;
+                let item = if range.outline() == Sort::List { range.element() } else { Sort::Unknown };
+                let locals = vec![(each.iter_var.clone(), item), (each.accu_var.clone(), Sort::Unknown)];
                 self.visit_with(locals, [&each.loop_step])?;
                 // `exists_one` counts, and then compares the count.
                 if self.visit(&each.accu_init)? == Sort::List { Sort::List } else { Sort::Bool }
@@ -132,7 +173,9 @@ impl<'a> Checker<'_, 'a> {
             self.visit_all(call.target.as_deref())?;
         }
         if let Some((count, result)) = library::binder(name) {
-            let variable = |node: &IdedExpr| if let Expr::Ident(name) = &node.expr { Some(name.clone()) } else { None };
+            let variable = |node: &IdedExpr| {
+                if let Expr::Ident(name) = &node.expr { Some((name.clone(), Sort::Unknown)) } else { None }
+            };
             let (variables, body) = call.args.split_at_checked(count).ok_or_else(|| undeclared(name))?;
             let variables = variables.iter().map(variable).collect::<Option<_>>();
             self.visit_with(variables.ok_or("a macro's variable must be a simple name")?, body)?;
@@ -150,10 +193,12 @@ impl<'a> Checker<'_, 'a> {
             (op::CONDITIONAL, [test, a, b]) => {
                 (test.may_be(Sort::Bool) && a.may_be(*b), if a == b { *a } else { Sort::Unknown })
             }
-            (op::ADD | op::MULTIPLY | op::DIVIDE | op::MODULO | op::SUBSTRACT, [a, b]) => {
-                (a.may_be(*b), [*a, *b].into_iter().find(|sort| sort.is_definite()).unwrap_or(Sort::Unknown))
-            }
+            (op::ADD | op::MULTIPLY | op::DIVIDE | op::MODULO | op::SUBSTRACT, [a, b]) => (
+                a.may_be(*b),
+                [*a, *b].into_iter().find(|sort| sort.is_definite()).map_or(Sort::Unknown, Sort::outline),
+            ),
             (op::NEGATE, [a]) => (a.may_be(Sort::Number), Sort::Number),
+            (op::INDEX, [within, _]) => (true, within.element()),
             (op::INDEX | op::OPT_INDEX | op::OPT_SELECT, _) => (true, Sort::Unknown),
             _ => (true, library::result_of(name).ok_or_else(|| undeclared(name))?),
         };

@@ -1,6 +1,6 @@
 //! The names that Kubernetes declares for CEL.
 
-use super::Sort;
+use crate::Sort;
 
 /// Types and namespaces of functions, which appear where a variable could.
 pub const GLOBALS: &str = "bool bytes double int list map null_type optional_type string type uint \

@@ -1,0 +1,128 @@
+//! Group versions that another server provides, or another component of this process.
+
+mod availability;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use availability::{inputs, reconcile};
+use coracle_api::json::Json;
+use coracle_api::{Object, Resource, Status};
+use parking_lot::{Mutex, RwLock};
+use serde_json::Value;
+
+use super::{Derived, Remote};
+use crate::Api;
+
+pub const API_SERVICES: &str = "apiservices.apiregistration.k8s.io";
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A read-only group version that is served from within this process.
+#[async_trait::async_trait]
+pub trait Provider: Send + Sync {
+    /// What discovery lists. All are of one group version.
+    fn resources(&self) -> Vec<Arc<Resource>>;
+
+    /// Answers a get, or a list if `name` is empty. The caller is authorised already.
+    async fn get(&self, resource: &str, namespace: &str, name: &str, query: &str) -> Result<Value, Status>;
+}
+
+pub struct Aggregation {
+    services: Derived<ApiService>,
+    providers: RwLock<BTreeMap<String, Arc<dyn Provider>>>,
+    /// What each remote group version listed when it last answered.
+    pub discovered: RwLock<BTreeMap<String, Vec<Arc<Resource>>>>,
+}
+
+pub struct ApiService {
+    stored: Arc<Object>,
+    pub group: String,
+    pub version: String,
+    pub api_version: String,
+    /// Of the group, and of the version.
+    pub priority: (i64, i64),
+    pub is_available: bool,
+    /// Absent if this server provides the version.
+    pub remote: Option<Remote>,
+    /// The backends that passed the last check. They are not asked again until they change.
+    checked: Mutex<Vec<(String, u16)>>,
+}
+
+impl ApiService {
+    fn new(stored: &Arc<Object>) -> Self {
+        let written = stored.value();
+        let spec = &written["spec"];
+        let (group, version) = (spec["group"].text().to_owned(), spec["version"].text().to_owned());
+        let api_version = format!("{group}/{version}");
+        let is_builtin = group.is_empty() || Resource::builtin().iter().any(|own| own.api_version == api_version);
+        Self {
+            stored: stored.clone(),
+            priority: (spec["groupPriorityMinimum"].int(), spec["versionPriority"].int()),
+            is_available: coracle_kinds::rules::has_condition(&written["status"], "Available", "True"),
+            remote: (spec.get("service").is_some() && !is_builtin).then(|| Remote::api_service(spec)),
+            checked: Mutex::default(),
+            group,
+            version,
+            api_version,
+        }
+    }
+
+    /// The server to ask, unless it is known to be down.
+    pub fn available(&self) -> Result<&Remote, Status> {
+        self.remote.as_ref().filter(|_| self.is_available).ok_or_else(|| {
+            Status::unavailable(format!("the APIService {} is unavailable; its status says why", self.stored.meta.key))
+        })
+    }
+}
+
+impl Default for Aggregation {
+    fn default() -> Self {
+        Self {
+            services: Derived::new(API_SERVICES, ApiService::new),
+            providers: RwLock::default(),
+            discovered: RwLock::default(),
+        }
+    }
+}
+
+impl Api {
+    /// Serves `provider`'s group version for as long as no APIService sends it elsewhere.
+    pub fn provide(&self, provider: Arc<dyn Provider>) {
+        if let Some(first) = provider.resources().first() {
+            self.aggregation.providers.write().insert(first.api_version.clone(), provider);
+        }
+    }
+
+    pub(crate) fn provider(&self, api_version: &str) -> Option<Arc<dyn Provider>> {
+        self.aggregation.providers.read().get(api_version).cloned()
+    }
+
+    pub(crate) fn provided_resources(&self) -> Vec<Arc<Resource>> {
+        self.aggregation.providers.read().values().flat_map(|provider| provider.resources()).collect()
+    }
+
+    pub(crate) fn api_services(&self) -> Arc<[Arc<ApiService>]> {
+        self.aggregation.services.all(&self.store.mirror)
+    }
+
+    /// The APIService that sends `/apis/GROUP/VERSION/…` to another server.
+    pub(crate) fn remote_for(&self, path: &str) -> Option<Arc<ApiService>> {
+        let mut segments = path.strip_prefix("/apis/")?.split('/');
+        let (group, version) = (segments.next()?, segments.next()?);
+        self.api_services().iter().find(|it| it.remote.is_some() && it.group == group && it.version == version).cloned()
+    }
+
+    /// A GET by a component of this process.
+    pub(crate) async fn get_aggregated(&self, path_and_query: &str) -> Result<Value, Status> {
+        let (path, query) = path_and_query.split_once('?').unwrap_or((path_and_query, ""));
+        if let Some(service) = self.remote_for(path) {
+            return service.available()?.call(self, path_and_query, None, TIMEOUT).await.map_err(Status::unavailable);
+        }
+        let (api_version, about) = crate::http::attributes_of_get(path)?;
+        self.provider(&api_version)
+            .ok_or_else(Status::no_such_path)?
+            .get(&about.resource, &about.namespace, &about.name, query)
+            .await
+    }
+}

@@ -1,0 +1,14 @@
+//! CustomResourceDefinitions: what makes one valid, and the rules that it sets for its objects. All of it is pure.
+
+mod constraints;
+pub mod definition;
+mod expressions;
+mod json_path;
+mod place;
+pub mod publish;
+mod schema;
+mod shaping;
+mod version;
+
+pub use definition::Definition;
+pub use version::{PrinterColumn, ScalePaths, Version, version_rank};

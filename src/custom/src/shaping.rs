@@ -1,0 +1,151 @@
+//! Gives an object the form that its schema describes: without what is unknown, and with the defaults.
+
+use std::collections::HashMap;
+
+use coracle_api::json::Json;
+use coracle_api::ownership::{Division, Layout};
+use coracle_api::schema::{Type, normalize};
+use serde_json::Value;
+
+use crate::schema::Schema;
+
+/// Defaults inside the items of a list could otherwise multiply a request's size without end.
+const MAX_DEFAULTED_BYTES: usize = 2 * coracle_api::codec::MAX_BODY;
+
+#[derive(Default)]
+pub struct Pruning {
+    pub(crate) path: String,
+    /// Otherwise a null that the schema does not allow counts as absent.
+    pub keeps_nulls: bool,
+    pub unknown: Vec<String>,
+    /// The first resource whose `apiVersion`, `kind` or `metadata` has the wrong type.
+    pub malformed: Option<String>,
+}
+
+impl Pruning {
+    fn step(&mut self, step: std::fmt::Arguments, visit: impl FnOnce(&mut Self)) {
+        let length = self.path.len();
+        self.path += &step.to_string();
+        visit(self);
+        self.path.truncate(length);
+    }
+
+    fn here(&self) -> &str {
+        self.path.trim_start_matches('.')
+    }
+
+    /// `lenient` is set for the items of a list that keeps unknown fields.
+    pub fn prune(&mut self, value: &mut Value, schema: &Schema, lenient: bool) {
+        let lenient = lenient || schema.keeps_unknown;
+        match value {
+            Value::Object(fields) => fields.retain(|name, child| {
+                let known = schema.child(name);
+                self.step(format_args!(".{name}"), |this| match known {
+                    _ if schema.is_header(name) => this.header(name, child),
+                    Some(known) => this.prune(child, known, false),
+                    None if lenient || schema.is_closed => {}
+                    None => this.unknown.push(this.here().to_owned()),
+                });
+                let is_void = |known: &Schema| child.is_null() && !known.nullable && known.keyword("default").is_null();
+                schema.is_header(name)
+                    || known.map_or(lenient || schema.is_closed, |known| self.keeps_nulls || !is_void(known))
+            }),
+            Value::Array(items) => {
+                for (index, item) in items.iter_mut().enumerate() {
+                    let Some(element) = &schema.element else { return };
+                    self.step(format_args!("[{index}]"), |this| this.prune(item, element, lenient));
+                }
+            }
+            // Go writes 1.0 as 1.
+            Value::Number(number) if number.is_f64() => {
+                let whole = number.as_f64().filter(|number| number.fract() == 0.0 && number.abs() < 9e15);
+                whole.inspect(|whole| *value = (*whole as i64).into());
+            }
+            _ => {}
+        }
+    }
+
+    fn header(&mut self, name: &str, value: &mut Value) {
+        let problem =
+            match Type::named("meta.v1.ObjectMeta").filter(|_| name == "metadata").map(|of| normalize(value, of)) {
+                Some(Ok(unknown)) => {
+                    let here = self.here().to_owned();
+                    return self.unknown.extend(unknown.iter().map(|path| format!("{here}.{path}")));
+                }
+                Some(Err(mismatch)) => mismatch.to_string(),
+                None if value.is_string() => return,
+                None => "must be a string".into(),
+            };
+        self.malformed.get_or_insert(format!("{}: {problem}", self.path.trim_start_matches('.')));
+    }
+}
+
+/// Returns false if the defaults are too large to be added.
+pub fn fill_defaults(value: &mut Value, schema: &Schema) -> bool {
+    fill(value, schema, &mut { MAX_DEFAULTED_BYTES }).is_some()
+}
+
+fn fill(value: &mut Value, schema: &Schema, room: &mut usize) -> Option<()> {
+    let default = schema.keyword("default");
+    if value.is_null() && !schema.nullable && !default.is_null() {
+        *value = paid_for(default, 0, room)?;
+    }
+    match value {
+        Value::Object(fields) => {
+            for (name, property) in &schema.properties {
+                if !property.keyword("default").is_null() && !fields.contains_key(&**name) {
+                    fields.insert(name.to_string(), paid_for(property.keyword("default"), name.len(), room)?);
+                }
+            }
+            fields
+                .iter_mut()
+                .try_for_each(|(name, child)| schema.child(name).map_or(Some(()), |of| fill(child, of, room)))
+        }
+        Value::Array(items) => {
+            schema.element.iter().try_for_each(|of| items.iter_mut().try_for_each(|item| fill(item, of, room)))
+        }
+        _ => Some(()),
+    }
+}
+
+fn paid_for(default: &Value, name_length: usize, room: &mut usize) -> Option<Value> {
+    *room = room.checked_sub(name_length + default.to_string().len())?;
+    Some(default.clone())
+}
+
+/// The first value whose type server-side apply cannot merge.
+pub fn misfit(value: &Value, schema: &Schema) -> Option<String> {
+    let fits = schema.sort.admits(value) || (value.is_number() && schema.sort.admits(&0.into()));
+    if !fits && !value.is_null() {
+        return Some(format!(": expected {}, got {value}", schema.sort.name()));
+    }
+    let in_field = |(name, child): (&String, _)| Some(format!(".{name}{}", misfit(child, schema.child(name)?)?));
+    let in_item = |(index, item)| Some(format!("[{index}]{}", misfit(item, schema.element.as_ref()?)?));
+    value.entries().find_map(in_field).or_else(|| value.items().iter().enumerate().find_map(in_item))
+}
+
+/// In Kubernetes, an apply that takes the last field or item out of something leaves null in its place.
+pub fn void_emptied(merged: &mut Value, live: &Value, schema: &Schema) {
+    let size = |value: &Value| value.items().len() + value.entries().count();
+    if matches!(schema.division(), Division::Atomic) || size(live) == 0 || merged == live {
+        return;
+    }
+    match merged {
+        Value::Object(_) | Value::Array(_) if size(merged) == 0 => *merged = Value::Null,
+        Value::Object(fields) => {
+            for (name, child) in fields.iter_mut().filter(|(name, _)| !schema.is_header(name)) {
+                schema.child(name).inspect(|own| void_emptied(child, &live[name], own));
+            }
+        }
+        Value::Array(items) => {
+            let earlier: HashMap<_, _> = live.items().iter().map(|item| (schema.identity(item), item)).collect();
+            for item in items {
+                earlier
+                    .get(&schema.identity(item))
+                    .zip(schema.element.as_ref())
+                    .inspect(|(old, own)| void_emptied(item, old, own));
+            }
+        }
+        _ => {}
+    }
+}

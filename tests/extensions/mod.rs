@@ -2,6 +2,7 @@
 
 mod aggregation;
 mod definitions;
+mod helm;
 mod policies;
 mod webhooks;
 

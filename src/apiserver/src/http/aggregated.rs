@@ -50,12 +50,12 @@ fn vouch(headers: &mut HeaderMap, user: &User) -> Result<(), axum::http::Error> 
     Ok(())
 }
 
-pub(super) async fn provide(exchange: &Exchange, provider: &dyn Provider) -> Result<Response, Status> {
-    let (about, query) = (&exchange.route.attributes, exchange.head.uri.query().unwrap_or_default());
-    let name = match about.verb.as_str() {
-        _ if !about.subresource.is_empty() => return Err(Status::no_such_path()),
-        "get" | "list" => &about.name,
-        _ => return Err(Status::method_not_allowed()),
-    };
-    Ok(render::json(200, &provider.get(&about.resource, &about.namespace, name, query).await?))
+pub(super) async fn provide(exchange: &Exchange, provider: &dyn Provider, path: &str) -> Result<Response, Status> {
+    // An escaped slash would make the provider read the path otherwise than authorisation did.
+    if exchange.head.uri.path().contains('%') {
+        return Err(Status::no_such_path());
+    } else if !matches!(exchange.route.attributes.verb.as_str(), "get" | "list") {
+        return Err(Status::method_not_allowed());
+    }
+    Ok(render::json(200, &provider.answer(path, exchange.head.uri.query().unwrap_or_default()).await?))
 }

@@ -45,19 +45,14 @@ impl Exchange {
     }
 }
 
-/// The API version that a GET of `path` is about, and the rest of what it asks for.
-pub fn attributes_of_get(path: &str) -> Result<(String, crate::access::Attributes), Status> {
-    Route::parse(&axum::http::Method::GET, path, &Query::parse("")).map(|route| (route.api_version, route.attributes))
-}
-
 async fn dispatch(exchange: Exchange, body: Body) -> Result<Response, Status> {
     let attributes = &exchange.route.attributes;
     if let Some(service) =
         exchange.api.remote_for(attributes.path.strip_prefix("/openapi/v3").unwrap_or(&attributes.path))
     {
         return aggregated::forward(exchange, &service, body).await;
-    } else if let Some(provider) = exchange.api.provider(&exchange.route.api_version) {
-        return aggregated::provide(&exchange, &*provider).await;
+    } else if let Some((provider, rest)) = exchange.api.provider_for(&attributes.path) {
+        return aggregated::provide(&exchange, &*provider, rest).await;
     } else if exchange.route.api_version == "v1" && attributes.resource == "componentstatuses" {
         return component_status::serve(&exchange).await;
     } else if !attributes.resource.is_empty() {

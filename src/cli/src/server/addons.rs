@@ -22,6 +22,9 @@ pub struct AddonOptions {
     /// Where the volumes of the class local-path are kept [default: storage, in the data folder]
     #[arg(long, value_name = "FOLDER")]
     default_local_storage_path: Option<PathBuf>,
+    /// Do not serve and carry out HelmCharts
+    #[arg(long)]
+    disable_helm_controller: bool,
 }
 
 pub(super) fn start_manifests(options: &Options, api: &Arc<Api>, tasks: &Tasks) {
@@ -38,6 +41,14 @@ pub(super) fn start_manifests(options: &Options, api: &Arc<Api>, tasks: &Tasks) 
         );
     }
     Manifests { folder, disabled: options.disable.clone(), client }.start(tasks);
+}
+
+pub(super) fn start_helm(options: &Options, api: &Arc<Api>, tasks: &Tasks) -> anyhow::Result<()> {
+    if !options.addons.disable_helm_controller && !options.disable_controller_manager {
+        let client = api.client(User::new("system:helm-controller", &[User::MASTERS]), "helm-controller");
+        coracle_helm::start(client, std::path::absolute(&options.write_kubeconfig)?, tasks);
+    }
+    Ok(())
 }
 
 /// Those that need a node.

@@ -177,6 +177,7 @@ async fn start_components(options: &Options, identity: &Identity, api: &Arc<Api>
             addons::start(options, identity, api, &caches, tasks)
         )?;
     }
+    addons::start_helm(options, api, tasks)?;
     addons::start_manifests(options, api, tasks);
     if !options.disable_controller_manager {
         caches.of(ServiceAccount::resource()).present(&Key::new("default", "default")).await;

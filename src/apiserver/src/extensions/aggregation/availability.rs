@@ -62,14 +62,15 @@ async fn check(api: &Api, service: &ApiService, remote: &Remote) -> Result<(), N
     if *service.checked.lock() != backends {
         let answer = remote.call(api, &format!("/apis/{}", service.api_version), None, TIMEOUT).await;
         let list = answer.map_err(|why| NoRoute(SILENT, format!("failing or missing response: {why}")))?;
-        api.aggregation.discovered.write().insert(service.api_version.clone(), resources(service, &list));
+        api.aggregation.discovered.write().insert(service.api_version.clone(), resources(&service.api_version, &list));
         *service.checked.lock() = backends;
     }
     Ok(())
 }
 
 /// Reads an APIResourceList.
-fn resources(service: &ApiService, list: &Value) -> Vec<Arc<Resource>> {
+pub fn resources(api_version: &str, list: &Value) -> Vec<Arc<Resource>> {
+    let (group, version) = api_version.split_once('/').unwrap_or_default();
     let texts = |list: &Value| list.texts().map(str::to_owned).collect::<Vec<_>>();
     let mut all = Vec::<Resource>::new();
     let mut entries = Vec::from_iter(list["resources"].items());
@@ -80,9 +81,9 @@ fn resources(service: &ApiService, list: &Value) -> Vec<Arc<Resource>> {
         // A subresource may have no parent of its own, as custom metrics do not.
         if all.last().is_none_or(|last| last.plural != plural) {
             all.push(Resource {
-                group: service.group.clone(),
-                version: service.version.clone(),
-                api_version: service.api_version.clone(),
+                group: group.into(),
+                version: version.into(),
+                api_version: api_version.into(),
                 plural: plural.into(),
                 singular: entry["singularName"].text().into(),
                 kind: if part.is_empty() { kind.clone() } else { String::new() },
@@ -95,7 +96,7 @@ fn resources(service: &ApiService, list: &Value) -> Vec<Arc<Resource>> {
         }
         if let Some(parent) = all.last_mut().filter(|_| !part.is_empty()) {
             let own = entry["version"].as_str().map(|version| format!("{}/{version}", entry["group"].text()));
-            let api_version = own.unwrap_or_else(|| service.api_version.clone());
+            let api_version = own.unwrap_or_else(|| api_version.into());
             parent.subresources.push(Subresource { name: part.into(), api_version, kind, verbs, schema: None });
         }
     }

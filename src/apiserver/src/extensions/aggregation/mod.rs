@@ -21,11 +21,11 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 /// A read-only group version that is served from within this process.
 #[async_trait::async_trait]
 pub trait Provider: Send + Sync {
-    /// What discovery lists. All are of one group version.
-    fn resources(&self) -> Vec<Arc<Resource>>;
+    /// Its APIResourceList.
+    fn discovery(&self) -> Value;
 
-    /// Answers a get, or a list if `name` is empty. The caller is authorised already.
-    async fn get(&self, resource: &str, namespace: &str, name: &str, query: &str) -> Result<Value, Status>;
+    /// Answers a GET, which is authorised already. `path` is what follows the group's version.
+    async fn answer(&self, path: &str, query: &str) -> Result<Value, Status>;
 }
 
 pub struct Aggregation {
@@ -89,17 +89,24 @@ impl Default for Aggregation {
 impl Api {
     /// Serves `provider`'s group version for as long as no APIService sends it elsewhere.
     pub fn provide(&self, provider: Arc<dyn Provider>) {
-        if let Some(first) = provider.resources().first() {
-            self.aggregation.providers.write().insert(first.api_version.clone(), provider);
-        }
+        self.aggregation.providers.write().insert(provider.discovery()["groupVersion"].text().into(), provider);
     }
 
-    pub(crate) fn provider(&self, api_version: &str) -> Option<Arc<dyn Provider>> {
-        self.aggregation.providers.read().get(api_version).cloned()
+    /// The provider of `/apis/GROUP/VERSION/…`, and the rest of the path.
+    pub(crate) fn provider_for<'p>(&self, path: &'p str) -> Option<(Arc<dyn Provider>, &'p str)> {
+        self.aggregation.providers.read().iter().find_map(|(api_version, provider)| {
+            let rest = path.strip_prefix("/apis/")?.strip_prefix(api_version)?;
+            (rest.is_empty() || rest.starts_with('/')).then(|| (provider.clone(), rest))
+        })
     }
 
     pub(crate) fn provided_resources(&self) -> Vec<Arc<Resource>> {
-        self.aggregation.providers.read().values().flat_map(|provider| provider.resources()).collect()
+        self.aggregation
+            .providers
+            .read()
+            .iter()
+            .flat_map(|(api_version, provider)| availability::resources(api_version, &provider.discovery()))
+            .collect()
     }
 
     pub(crate) fn api_services(&self) -> Arc<[Arc<ApiService>]> {
@@ -119,10 +126,7 @@ impl Api {
         if let Some(service) = self.remote_for(path) {
             return service.available()?.call(self, path_and_query, None, TIMEOUT).await.map_err(Status::unavailable);
         }
-        let (api_version, about) = crate::http::attributes_of_get(path)?;
-        self.provider(&api_version)
-            .ok_or_else(Status::no_such_path)?
-            .get(&about.resource, &about.namespace, &about.name, query)
-            .await
+        let (provider, rest) = self.provider_for(path).ok_or_else(Status::no_such_path)?;
+        provider.answer(rest, query).await
     }
 }

@@ -140,6 +140,19 @@ def compare_networks(systems: list[System], options: argparse.Namespace) -> None
     print(f"{'DNS answers a second':28}{theirs[1]:10.0f}{ours[1]:10.0f}{ours[1] / theirs[1]:8.1f}", flush=True)
 
 
+def definitions_mib(system: System, idle: int) -> float:
+    """What bench_definitions.py adds to a server with no node."""
+    system.run("up", *system.scheduler_up_flags)
+    try:
+        time.sleep(idle)
+        before = sum(map(proportional_mib, system.processes(system)))
+        system.run("exec", *system.exec_flags, sys.executable, str(HERE / "bench_definitions.py"))
+        time.sleep(idle)
+        return sum(map(proportional_mib, system.processes(system))) - before
+    finally:
+        system.run("down")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("coracle", nargs="?", help="the binary")
@@ -159,7 +172,16 @@ def main() -> None:
     reference, dev = [str(HERE / "reference-cluster")], [options.coracle, "dev"]
     no_controllers = ["--offline", "--no-node", "--", "--disable-controller-manager"]
     systems = [
-        System("upstream", reference, [], [], upstream_processes, ["--api-only"], ["--start-kube-scheduler"], "192.0.2.10:53"),
+        System(
+            "upstream",
+            reference,
+            [],
+            [],
+            upstream_processes,
+            ["--api-only"],
+            ["--start-kube-scheduler"],
+            "192.0.2.10:53",
+        ),
         System("Coracle", dev, ["--offline"], ["--"], coracle_processes, no_controllers, [], "10.42.0.1:10053"),
     ]
     print(f"{'':28}{systems[0].title:>10}{systems[1].title:>10}{'ratio':>8}", flush=True)

@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::{Server, WIDGETS, define, merge, widget};
-use crate::support::{Cluster, eventually};
+use crate::support::{Background, Cluster, eventually};
 
 #[test]
 fn objects_are_pruned_defaulted_checked_and_shown() {
@@ -128,4 +128,26 @@ fn a_webhook_converts_between_versions() {
     cluster.kubectl("delete endpointslice far");
     cluster.try_kubectl("get widgets.v2.example.com a", "").fails_with(&["conversion webhook", "no endpoints"]);
     cluster.kubectl("get widgets.v1.example.com a");
+}
+
+#[test]
+fn a_kopf_operator_reconciles_and_finalizes() {
+    let cluster = Cluster::up(&["--no-node"]);
+    define(&cluster, WIDGETS);
+    let program = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/extensions/widget_operator.py");
+    let _operator = Background(
+        cluster
+            .command("python3")
+            .args(["-B", "-m", "kopf", "run", "--standalone", "--quiet", "-A", program])
+            .spawn()
+            .unwrap(),
+    );
+    for size in [2, 3] {
+        cluster.apply(&widget("a", &json!({"size": size})));
+        cluster.kubectl(&format!("wait --for=jsonpath={{.status.size}}={size} widget/a --timeout=100s"));
+        assert_eq!(cluster.get("configmap a")["data"]["size"], size.to_string());
+    }
+    cluster.kubectl("delete widget a");
+    cluster.kubectl("get configmap a-was-here");
+    cluster.kubectl("wait --for=delete configmap/a --timeout=100s");
 }

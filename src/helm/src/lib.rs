@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use coracle_api::json::Json;
 use coracle_api::patch::PatchKind;
 use coracle_api::{Key, Object, Resource, time};
 use coracle_client::{Client, Request, Verb};

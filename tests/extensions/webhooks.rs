@@ -61,7 +61,7 @@ fn a_validating_webhook_sees_what_it_matches_and_nothing_else() {
         "\"deny.example.com\" denied the request: CREATE v1",
         "dry: True",
     ]);
-    cluster.try_kubectl("delete configmap guarded-old", "").fails_with(&["Forbidden", "DELETE v1"]);
+    cluster.try_kubectl("delete configmap guarded-old", "").fails_with(&["DELETE v1 by admin"]);
     let spec =
         json!({"maxReplicas": 2, "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}});
     let scaler = json!({"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": {"name": "web"}, "spec": spec});

@@ -17,7 +17,12 @@ pub fn decode(bytes: &[u8]) -> Result<Value, String> {
 }
 
 pub(super) fn repeated_key(bytes: &[u8]) -> Option<String> {
-    parse(bytes, DuplicateKeyPolicy::Error).err().map(|error| format!("key already set in map: {error}"))
+    Some(match parse(bytes, DuplicateKeyPolicy::Error).err()? {
+        serde_saphyr::Error::DuplicateMappingKey { key: Some(key), location } => {
+            format!("line {}: key {key:?} already set in map", location.line())
+        }
+        other => format!("key already set in map: {other}"),
+    })
 }
 
 fn parse(bytes: &[u8], duplicate_keys: DuplicateKeyPolicy) -> Result<Value, serde_saphyr::Error> {

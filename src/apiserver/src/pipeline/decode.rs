@@ -66,7 +66,7 @@ impl Call<'_> {
         }
         .map_err(unusable)?;
         let unknown = unknown.iter().take(100).map(|path| format!("unknown field {path:?}"));
-        let complaints: Vec<_> = self.caller.body_complaints.iter().cloned().chain(unknown).collect();
+        let complaints: Vec<_> = unknown.chain(self.caller.body_complaints.iter().cloned()).collect();
         match self.caller.field_validation {
             FieldValidation::Strict if !complaints.is_empty() => {
                 return Err(unusable(format!("strict decoding error: {}", complaints.join(", "))));

@@ -10,13 +10,15 @@ const MAX_MATCHES: usize = 10_000;
 
 pub struct JsonPath(Vec<Step>);
 
+type Comparison = fn(Ordering) -> bool;
+
 enum Step {
     Field(String),
     /// Negative ends count from the back.
     Slice(i64, Option<i64>),
     Every,
     Descend,
-    Filter(JsonPath, Option<(fn(Ordering) -> bool, Value)>),
+    Filter(JsonPath, Option<(Comparison, Value)>),
 }
 
 impl JsonPath {
@@ -74,7 +76,7 @@ fn filter(test: &str) -> Option<Step> {
     let operand = rest.trim_start_matches(['=', '!', '<', '>']);
     let holds = match &rest[..rest.len() - operand.len()] {
         "" => None,
-        "==" => Some(Ordering::is_eq as fn(Ordering) -> bool),
+        "==" => Some(Ordering::is_eq as Comparison),
         "!=" => Some(Ordering::is_ne as _),
         "<" => Some(Ordering::is_lt as _),
         "<=" => Some(Ordering::is_le as _),

@@ -68,10 +68,12 @@ pub struct Schema {
     pub list_keys: Option<Box<[String]>>,
     /// The keywords of [`KEYWORDS`] that it has. Most schemas have none.
     keywords: Box<[(&'static str, Value)]>,
-    /// `allOf`, `anyOf`, `oneOf` and `not`.
-    pub junctors: Box<[(&'static str, Box<[Schema]>)]>,
+    pub junctors: Box<[Junctor]>,
     pub rules: Box<[Rule]>,
 }
+
+/// One of [`JUNCTORS`], and its branches.
+type Junctor = (&'static str, Box<[Schema]>);
 
 const KEYWORDS: &str = "default enum exclusiveMaximum exclusiveMinimum format maxItems maxLength maxProperties maximum \
     minItems minLength minProperties minimum multipleOf pattern required";

@@ -58,7 +58,7 @@ impl Controller for CronJobs {
         // The status comes first, since it must outlast the Jobs that are pruned.
         let report =
             Request::edit_status(CronJob::resource(), &cron.object, |status| report(status, &jobs, &active, last));
-        let plan = Plan::of(report);
+        let plan = Plan::of(report).noting(departures(&cron, &jobs));
         if cron.meta().deleted.is_some() {
             return plan;
         }
@@ -105,6 +105,18 @@ impl Controller for CronJobs {
 
 fn scheduled_for(job: &Job) -> Option<Timestamp> {
     time::parse(job.metadata.annotations.or_empty().get(SCHEDULED_FOR)?)
+}
+
+/// What has become of the Jobs that the status still lists as active.
+fn departures(cron: &View<CronJob>, jobs: &[View<Job>]) -> impl Iterator<Item = Event> {
+    cron.status.or_empty().active.or_empty().iter().filter_map(|listed| {
+        let name = listed.name.or_empty();
+        let (reason, message) = match jobs.iter().find(|job| job.metadata.uid == listed.uid) {
+            Some(job) => ("SawCompletedJob", format!("Saw completed job: {name}, condition: {}", job::end(job)?.type_)),
+            None => ("MissingJob", format!("Active job went missing: {name}")),
+        };
+        Some(Event::normal(CronJob::resource(), cron.meta(), reason, message))
+    })
 }
 
 fn report(status: &mut Value, jobs: &[View<Job>], active: &[&View<Job>], last: Option<Timestamp>) {
@@ -182,6 +194,15 @@ mod tests {
         world.edit("Job", "", json!({"status": {"conditions": [{"type": "Complete", "status": "True"}]}}));
         advance(&mut world, 11);
         assert_eq!(world.names("Job"), [""; 0]);
+    }
+
+    #[test]
+    fn an_active_job_that_is_deleted_is_announced() {
+        let mut world = world(json!({}));
+        advance(&mut world, 10);
+        world.objects.retain(|it| it["kind"] != "Job");
+        let plan = world.plan(&CronJobs { local_zone: TimeZone::UTC }, &Key::new("ns", "tick"));
+        assert_eq!(plan.events[0].reason, "MissingJob");
     }
 
     #[test]

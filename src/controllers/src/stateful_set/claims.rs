@@ -83,8 +83,8 @@ impl<'a> Claims<'a> {
                 _ if self.go_with_scaled_pod && !is_wanted => Some(controller_reference(pod)),
                 _ => self.go_with_set.then(|| controller_reference(self.set)),
             };
-            let present = claim.meta.owners.iter().map(|owner| &owner.uid).filter(|uid| is_ours(uid));
-            (!present.eq(owner.iter().map(|owner| &owner.uid))).then(|| {
+            let present = claim.meta.owners.iter().filter(|it| is_ours(&it.uid)).map(|it| (&it.uid, it.controller));
+            (!present.eq(owner.iter().map(|owner| (&owner.uid, true)))).then(|| {
                 edit_owners(PersistentVolumeClaim::resource(), &claim, |owners| {
                     owners.retain(|owner| !is_ours(owner["uid"].text()));
                     owners.extend(owner.map(|owner| json!(owner)));

@@ -73,8 +73,11 @@ fn the_retention_policy_chooses_the_owner_of_each_claim() {
     let policy = json!({"whenDeleted": "Delete", "whenScaled": "Delete"});
     let mut world = world(json!({"replicas": 2, "persistentVolumeClaimRetentionPolicy": policy}));
     run(&mut world);
+    let demoted = json!([{"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "uid": "db"}]);
+    world.edit("PersistentVolumeClaim", "data-db-0", json!({"metadata": {"ownerReferences": demoted}}));
     change(&mut world, json!({"replicas": 1}));
     settle(&mut world);
+    assert_eq!(world.all("PersistentVolumeClaim")[0]["metadata"]["ownerReferences"][0]["controller"], true);
     let claims = world.all("PersistentVolumeClaim");
     assert_eq!(Vec::from_iter(claims.iter().map(|it| &it["metadata"]["ownerReferences"][0]["name"])), ["db", "db-1"]);
     change(&mut world, json!({"replicas": 2}));

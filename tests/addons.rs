@@ -3,8 +3,8 @@
 use serde_json::json;
 
 use crate::support::network::answers;
-use crate::support::pods::start;
-use crate::support::{Cluster, eventually};
+use crate::support::pods::{create, script, start};
+use crate::support::{Cluster, eventually, images};
 
 fn claim(cluster: &Cluster, name: &str, mode: &str) {
     let spec = json!({"accessModes": [mode], "resources": {"requests": {"storage": "1Gi"}}});
@@ -35,10 +35,35 @@ fn a_claim_gets_a_folder_whose_deletion_never_crosses_a_mount() {
     assert!(!std::path::Path::new(&folder).exists());
 
     claim(&cluster, "shared", "ReadWriteMany");
-    crate::support::pods::create(&cluster, "third", container, using("shared"));
+    create(&cluster, "third", container, using("shared"));
     eventually("it is refused", || {
         cluster.kubectl("events --for pvc/shared").contains("ask for ReadWriteOnce").then_some(())
     });
+}
+
+#[test]
+fn top_and_autoscalers_see_what_pods_use() {
+    let cluster = Cluster::with_busybox();
+    let mut container = script("head -c 22000000 /dev/zero > /dev/shm/held; trap exit TERM; while :; do :; done");
+    container["resources"] = json!({"requests": {"cpu": "10m"}, "limits": {"cpu": "100m"}});
+    (container["name"], container["image"]) = ("main".into(), images::BUSYBOX.into());
+    let template = json!({"metadata": {"labels": {"app": "busy"}}, "spec": {"containers": [container]}});
+    let spec = json!({"selector": {"matchLabels": {"app": "busy"}}, "template": template});
+    cluster.apply(
+        &json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "busy"}, "spec": spec}).to_string(),
+    );
+    start(&cluster, "idle", json!({}), json!({}));
+    let usage = |app: &str| {
+        let row = cluster.try_kubectl(&format!("top pods -l app={app} --no-headers"), "").stdout;
+        Vec::from_iter(
+            row.split_whitespace().skip(1).map(|cell| cell.trim_end_matches(['m', 'M', 'i']).parse::<u32>().unwrap()),
+        )
+    };
+    eventually("the busy pod shows", || matches!(usage("busy")[..], [20..=130, 20..=30]).then_some(()));
+    eventually("the idle pod shows", || matches!(usage("idle")[..], [0, 0..=5]).then_some(()));
+    assert!(cluster.kubectl("top node test --no-headers").starts_with("test "));
+    cluster.kubectl("autoscale deployment busy --max=2 --cpu=50%");
+    answers("2", || cluster.kubectl("get deployment busy -o jsonpath={.spec.replicas}"));
 }
 
 #[test]

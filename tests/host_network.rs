@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::network::{answers, cluster_with, from_pod, servers, service};
+use crate::support::network::{Outside, answers, cluster_with, curl, from_pod, servers, service};
 use crate::support::{CORACLE, Cluster, eventually};
 
 #[test]
@@ -40,4 +40,18 @@ fn a_range_that_overlaps_the_machines_network_is_refused_before_anything_changes
         .exec(&[&[CORACLE], &flags[..]].concat(), b"")
         .fails_with(&["192.0.2.10/24 on eth0", "choose another range"]);
     assert!(!folder.exists() && !cluster.on_node("ip route").contains("coracle"));
+}
+
+#[test]
+fn a_machine_with_no_network_runs_its_services_and_uses_a_link_that_comes_later() {
+    let cluster = cluster_with(&[]);
+    cluster.on_node("ip address flush dev eth0");
+    cluster.dev(&["restart", Cluster::NAME]).ok();
+    servers(&cluster, &["one"]);
+    let spec = service(&cluster, "web", json!({"type": "NodePort"}));
+    answers("one", || from_pod(&cluster, "one", "web"));
+    assert_eq!(cluster.on_node(&curl(spec["clusterIP"].as_str().unwrap())), "one");
+    assert_eq!(cluster.on_node(&curl("-k https://10.43.0.1/readyz")), "ok");
+    cluster.on_node("ip address add 192.0.2.10/24 dev eth0");
+    assert_eq!(Outside::attach(&cluster).fetch(&format!("192.0.2.10:{}", spec["ports"][0]["nodePort"])), "one");
 }

@@ -135,6 +135,24 @@ fn a_node_that_is_short_of_memory_evicts_the_greedy_and_recovers() {
 }
 
 #[test]
+fn a_full_disk_evicts_pods_but_keeps_imported_images() {
+    let cluster = Cluster::with_kubelet(&["eviction-pressure-transition-period=0s"]);
+    let disk = cluster.folder().join("data/agent/kubelet").display().to_string();
+    cluster.on_node(&format!("mount -t tmpfs -o size=32m small {disk}"));
+    [&["restart", Cluster::NAME][..], &["restart", Cluster::NAME, "--kill"]]
+        .iter()
+        .for_each(|it| _ = cluster.dev(it).ok());
+    start(&cluster, "before", json!({}), json!({}));
+    cluster.on_node(&format!("head -c 31M /dev/zero > {disk}/filler"));
+    assert!(failure(&cluster, "before")["message"].as_str().unwrap().contains("low on resource: ephemeral-storage"));
+    create(&cluster, "during", json!({}), json!({"nodeName": Cluster::NAME}));
+    assert!(failure(&cluster, "during")["message"].as_str().unwrap().contains("[DiskPressure]"));
+    cluster.on_node(&format!("rm {disk}/filler"));
+    condition(&cluster, "node test", "DiskPressure", "status", "False");
+    start(&cluster, "after", json!({"imagePullPolicy": "Never"}), json!({}));
+}
+
+#[test]
 fn deleted_pods_leave_nothing_behind() {
     let cluster = Cluster::with_busybox();
     let census = format!("sh {}/scripts/census {}", env!("CARGO_MANIFEST_DIR"), cluster.folder().display());

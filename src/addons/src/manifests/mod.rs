@@ -101,7 +101,9 @@ impl Manifests {
     async fn apply_file(&self, path: &Path, file: &mut Seen) -> anyhow::Result<Option<String>> {
         let name = coracle_host::files::name_of(path).split('.').next().unwrap_or_default();
         let is_disabled = self.disabled.iter().any(|own| own == name);
-        if !is_disabled && path.with_added_extension("skip").exists() {
+        // A file with no bytes is most likely about to be written, or was lost in a power cut.
+        let is_skipped = path.with_added_extension("skip").exists() || path.metadata()?.len() == 0;
+        if is_skipped && !is_disabled {
             (file.problem, file.digest) = (None, None);
             return Ok(None);
         }

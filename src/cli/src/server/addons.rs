@@ -7,10 +7,12 @@ use coracle_addons::ingress::{self, Ingress};
 use coracle_addons::load_balancer::{self, LoadBalancers};
 use coracle_addons::local_path::{self, LocalPath};
 use coracle_addons::manifests::Manifests;
-use coracle_api::User;
-use coracle_apiserver::Api;
+use coracle_addons::metrics::{self, Metrics};
+use coracle_api::{Status, User};
+use coracle_apiserver::{Api, Provider};
 use coracle_client::{Caches, driver};
 use coracle_host::tasks::Tasks;
+use serde_json::Value;
 
 use super::{Identity, Options};
 
@@ -89,4 +91,23 @@ pub(super) async fn start(
         driver::start(Arc::new(LoadBalancers { is_listened_on: load_balancer::is_listened_on }), client, caches, tasks);
     }
     Ok(())
+}
+
+struct MetricsApi(Metrics);
+
+#[async_trait::async_trait]
+impl Provider for MetricsApi {
+    fn discovery(&self) -> Value {
+        metrics::discovery()
+    }
+
+    async fn answer(&self, path: &str, query: &str) -> Result<Value, Status> {
+        self.0.answer(path, query).await
+    }
+}
+
+pub(super) fn serve_metrics(options: &Options, api: &Api, metrics: Metrics) {
+    if !options.is_disabled("metrics-server") {
+        api.provide(Arc::new(MetricsApi(metrics)));
+    }
 }

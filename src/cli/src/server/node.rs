@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Context;
+use coracle_addons::metrics::Metrics;
 use coracle_api::patch::PatchKind;
 use coracle_api::types::core::v1::Node;
 use coracle_api::{Key, Meta, Typed, User};
@@ -13,7 +14,7 @@ use coracle_kubelet::Kubelet;
 use coracle_runtime::Builtin;
 use serde_json::json;
 
-use super::{Identity, Options, image_store, kubelet_api, network, pulls};
+use super::{Identity, Options, addons, image_store, kubelet_api, network, pulls};
 
 pub async fn start(
     options: &Options,
@@ -30,7 +31,7 @@ pub async fn start(
 
     network::settle_dns_service(&*as_server, options).await?;
     let pods = network::pods(options, identity, caches).await?;
-    let runtime = Builtin::start(&folder.join("sandboxes"), images, puller, pods.clone()).await?;
+    let runtime = Arc::new(Builtin::start(&folder.join("sandboxes"), images, puller, pods.clone()).await?);
     network::start(options, identity, &pods, warner(&recorder, identity, "FirewallDropsPodTraffic"), caches, tasks)
         .await?;
 
@@ -45,7 +46,9 @@ pub async fn start(
         log_root: "/var/log".into(),
         settings: options.node.settings(&folder)?,
     };
-    let kubelet = Kubelet::start(config, client, caches, Arc::new(runtime), tasks).await?;
+    let kubelet = Kubelet::start(config, client, caches, runtime.clone(), tasks).await?;
+    let own_node = caches.filtered(Node::resource(), &format!("metadata.name={}", identity.name));
+    addons::serve_metrics(options, api, Metrics::new(kubelet.clone(), runtime, own_node));
     kubelet_api::serve(options, identity, api, &kubelet).await?;
     mark_as_control_plane(&*as_server, &identity.name).await
 }

@@ -2,7 +2,7 @@
 
 use coracle_api::json::Json;
 use coracle_api::types::core::v1::Pod;
-use coracle_api::{Status, Typed};
+use coracle_api::{Status, Typed, time};
 use coracle_client::{DeleteOptions, Request};
 use serde_json::json;
 
@@ -13,6 +13,13 @@ const RETRY_SECONDS: i64 = 5;
 
 impl Worker {
     pub(super) async fn keep_mirror(&mut self) {
+        // `kubectl delete` would wait for ever if the next mirror came between its last two looks.
+        let is_leaving = self.desired.borrow().mirror.as_ref().map(|mirror| mirror.meta().deleted.is_some());
+        match is_leaving {
+            Some(true) => self.next_mirror_at = time::after(time::now(), 1),
+            None if time::now() < self.next_mirror_at => return self.retry_in(1),
+            _ => {}
+        }
         match self.write_mirror().await {
             Ok(()) => {}
             // The watch is about to bring the mirror, or its predecessor is about to go.

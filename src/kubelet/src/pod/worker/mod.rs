@@ -57,6 +57,7 @@ pub async fn work(
         sizing: Sizing::default(),
         pod_limits: None,
         retry_at: None,
+        next_mirror_at: Timestamp::MIN,
         volumes: Volumes::default(),
     };
     for failures in 1.. {
@@ -111,6 +112,7 @@ struct Worker {
     pod_limits: Option<Limits>,
     /// For what has failed without holding up the pod.
     retry_at: Option<Timestamp>,
+    next_mirror_at: Timestamp,
     volumes: Volumes,
 }
 

@@ -163,7 +163,7 @@ def main() -> None:
         "--scheduled", type=int, default=1000, help="pods to schedule; Coracle also gets ten times that"
     )
     parser.add_argument("--services", type=int, default=1000, help="Services beside the one that changes")
-    parser.add_argument("--only", choices=["node", "scheduler", "network"], help="run one part")
+    parser.add_argument("--only", choices=["node", "scheduler", "network", "definitions"], help="run one part")
     parser.add_argument("--time-pods", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.time_pods:
@@ -191,6 +191,8 @@ def main() -> None:
             compare_nodes(systems, work, options)
         if options.only in (None, "scheduler"):
             compare_schedulers(systems, options)
+        if options.only in (None, "definitions"):
+            print_row("100 definitions, MiB", 1, *(definitions_mib(system, options.idle) for system in systems))
         if options.only in (None, "network"):
             compare_networks(systems, options)
 

@@ -19,7 +19,7 @@ pub struct Format {
 }
 
 /// `has_protobuf` is whether the kind itself has a protobuf form; its metadata always has.
-pub fn format(accept: &str, has_protobuf: bool) -> Result<Format, Status> {
+pub fn format(accept: &str, has_protobuf: bool, has_table: bool) -> Result<Format, Status> {
     let offer = |range: &str| {
         let mut parts = range.split(';').map(str::trim);
         let encoding = match parts.next()? {
@@ -30,7 +30,7 @@ pub fn format(accept: &str, has_protobuf: bool) -> Result<Format, Status> {
         let meta_version = if parameter("v") == Some("v1beta1") { "meta.k8s.io/v1beta1" } else { "meta.k8s.io/v1" };
         let form = match (parameter("as"), parameter("g"), parameter("v")) {
             (None, ..) if has_protobuf || encoding != Encoding::Protobuf => Form::Whole,
-            (Some("Table"), Some("meta.k8s.io"), Some("v1" | "v1beta1")) if encoding != Encoding::Protobuf => {
+            (Some("Table"), Some("meta.k8s.io"), Some("v1" | "v1beta1")) if has_table && encoding != Encoding::Protobuf => {
                 Form::Table
             }
             (

@@ -78,7 +78,7 @@ impl Renderer {
             kind.hooks.columns
         };
         Ok(Self {
-            format: negotiate::format(exchange.header("accept"), schema.is_some())?,
+            format: negotiate::format(exchange.header("accept"), schema.is_some(), kind.resource.allows("get"))?,
             kind: kind.clone(),
             schema,
             columns,

@@ -100,3 +100,17 @@ fn webhooks_see_the_writes_of_controllers() {
         || cluster.kubectl("get events").contains("by system:serviceaccount:kube-system:replicaset-controller");
     eventually("the refusal is reported", || is_told().then_some(()));
 }
+
+#[test]
+fn a_node_restarts_under_a_dead_webhook_for_everything() {
+    let cluster = Cluster::up(&[]);
+    let dead = webhook(&Server::start(&cluster), "/deny", json!({"rules": rules("*", "*", "*/*")}));
+    cluster.kubectl("delete endpointslice far");
+    configure(&cluster, "Validating", &[dead]);
+    cluster.dev(&["restart", Cluster::NAME]).ok();
+    cluster.try_kubectl("create configmap one", "").fails_with(&["failed calling webhook"]);
+    cluster.kubectl("delete validatingwebhookconfiguration test");
+    eventually("every component has recovered", || {
+        (cluster.request("GET", "/readyz").send().code == 200).then_some(())
+    });
+}

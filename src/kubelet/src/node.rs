@@ -53,13 +53,19 @@ impl Kubelet {
 pub async fn register(kubelet: &Kubelet) -> anyhow::Result<()> {
     coracle_host::files::create_folder(&kubelet.config.root, 0o700)?;
     qos::create_tree(&kubelet.config)?;
-    let node = report(kubelet, None).await?;
+    // A known node starts even if its writes are refused, since the webhook that refuses them may be one of its pods.
+    // `keep_alive` tries them again, and reports the refusal.
+    let node = match report(kubelet, None).await {
+        Ok(node) => node,
+        Err(refusal) => kubelet.fetch_node().await.or(Err(refusal))?,
+    };
     let (stored, given) = (node.value()["spec"]["podCIDRs"].take(), json!(kubelet.config.pod_ranges));
     anyhow::ensure!(
         stored == given,
         "this node's pod ranges are {stored}, not {given}; start with the --cluster-cidr that the cluster was made with"
     );
-    Ok(renew_lease(kubelet, &node).await?)
+    renew_lease(kubelet, &node).await.ok();
+    Ok(())
 }
 
 /// The status is written only when it has changed, so an idle node writes nothing but renewals.

@@ -30,7 +30,9 @@ pub fn format(accept: &str, has_protobuf: bool, has_table: bool) -> Result<Forma
         let meta_version = if parameter("v") == Some("v1beta1") { "meta.k8s.io/v1beta1" } else { "meta.k8s.io/v1" };
         let form = match (parameter("as"), parameter("g"), parameter("v")) {
             (None, ..) if has_protobuf || encoding != Encoding::Protobuf => Form::Whole,
-            (Some("Table"), Some("meta.k8s.io"), Some("v1" | "v1beta1")) if has_table && encoding != Encoding::Protobuf => {
+            (Some("Table"), Some("meta.k8s.io"), Some("v1" | "v1beta1"))
+                if has_table && encoding != Encoding::Protobuf =>
+            {
                 Form::Table
             }
             (

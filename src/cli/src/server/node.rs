@@ -55,7 +55,13 @@ pub async fn start(
 
 /// A node may not give itself a role, so the server does.
 async fn mark_as_control_plane(client: &dyn Client, node: &str) -> anyhow::Result<()> {
-    let patch = json!({"metadata": {"labels": {"node-role.kubernetes.io/control-plane": "true"}}});
+    const ROLE: &str = "node-role.kubernetes.io/control-plane";
+    // Even a write that changes nothing needs the consent of webhooks, which may not be running yet.
+    if client.call(Request::new(Node::resource(), &Key::cluster(node), Verb::Get)).await?.meta.labels.contains_key(ROLE)
+    {
+        return Ok(());
+    }
+    let patch = json!({"metadata": {"labels": {ROLE: "true"}}});
     let request = Request::new(Node::resource(), &Key::cluster(node), Verb::Patch(PatchKind::Merge, patch));
     client.call(request).await.map(drop).context("cannot label the node with its role")
 }

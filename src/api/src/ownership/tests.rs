@@ -17,7 +17,7 @@ fn apply(manager: &str, live: Option<&Value>, spec: Value, force: bool) -> Resul
         &json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": spec}),
         force,
     )?;
-    schema::normalize(&mut object, writer("").schema).unwrap();
+    schema::normalize(&mut object, Type::named("core.v1.Pod").unwrap()).unwrap();
     Ok(object)
 }
 

@@ -151,3 +151,16 @@ fn a_kopf_operator_reconciles_and_finalizes() {
     cluster.kubectl("get configmap a-was-here");
     cluster.kubectl("wait --for=delete configmap/a --timeout=100s");
 }
+
+#[test]
+fn a_json_patch_can_test_that_there_are_no_finalizers_yet() {
+    let cluster = Cluster::api_only();
+    define(&cluster, WIDGETS);
+    cluster.apply(&widget("a", &json!({})));
+    let path = "/metadata/finalizers";
+    let patch =
+        json!([{"op": "test", "path": path, "value": null}, {"op": "add", "path": path, "value": ["example.com/a"]}]);
+    let send = || cluster.try_kubectl("patch widget a --type=json --patch-file=/dev/stdin", &patch.to_string());
+    send().ok();
+    send().fails_with(&["invalid"]);
+}

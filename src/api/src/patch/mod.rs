@@ -52,7 +52,20 @@ fn json_patch(target: &mut Value, patch: &Value) -> Result<(), Status> {
     let refused = |why: String| Status::new(422, "Invalid", format!("the JSON patch cannot be applied: {why}"));
     let mut copied = 0;
     for operation in operations.iter() {
-        use json_patch::PatchOperation::{Add, Copy, Move, Replace};
+        use json_patch::PatchOperation::{Add, Copy, Move, Replace, Test};
+        // Kubernetes takes an absent field for null, and kube-rs relies on that to add the first finalizer.
+        if let Test(test) = operation
+            && test.value.is_null()
+            && target.pointer(test.path.as_str()).is_none()
+            && test
+                .path
+                .as_str()
+                .rsplit_once('/')
+                .and_then(|(parent, _)| target.pointer(parent))
+                .is_some_and(Value::is_object)
+        {
+            continue;
+        }
         let placed = match operation {
             Add(add) => Some(&add.value),
             Replace(replace) => Some(&replace.value),

@@ -30,11 +30,13 @@ pub struct Metrics {
     samples: Mutex<Option<Arc<[Arc<Sample>; 2]>>>,
 }
 
+/// The names and ids of containers.
+type Running = Vec<(String, String)>;
+
 struct Sample {
     at: Instant,
     machine: Usage,
-    /// Each with the names and ids of its containers that run.
-    pods: Vec<(View<Pod>, Vec<(String, String)>)>,
+    pods: Vec<(View<Pod>, Running)>,
     /// By container id.
     containers: HashMap<String, Usage>,
 }
@@ -158,7 +160,7 @@ impl Metrics {
                 .filter_map(|node| item(&node.meta.key, &node.meta.labels, "usage", total.clone()))
                 .collect());
         }
-        let of_pod = |(pod, containers): &(View<Pod>, Vec<(String, String)>)| {
+        let of_pod = |(pod, containers): &(View<Pod>, Running)| {
             let each = containers.iter().map(
                 |(name, id)| json!({"name": name, "usage": usage(earlier.containers.get(id), &later.containers[id])}),
             );

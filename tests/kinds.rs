@@ -101,6 +101,10 @@ impl Row<'_> {
         let left = self.request("GET", path).send();
         if self.entry["resource"] == "namespaces" {
             assert_eq!(left.expect(200)["status"]["phase"], "Terminating");
+        } else if self.entry["resource"] == "customresourcedefinitions" {
+            eventually("its objects and then it are gone", || {
+                (self.request("GET", path).send().code == 404).then_some(())
+            });
         } else {
             left.expect(404);
         }
@@ -111,9 +115,17 @@ impl Row<'_> {
         let path = format!("/{}", sample["metadata"]["name"].text());
         let start = self.request("GET", "?limit=1").send().expect(200)["metadata"]["resourceVersion"].text().to_owned();
         let mut created = self.request("POST", "").json(sample).send().expect(201);
-        if created["kind"] == "FlowSchema" {
+        let last_word = match created["kind"].text() {
+            "FlowSchema" => Some("Dangling"),
+            "ValidatingAdmissionPolicy" => Some("observedGeneration"),
+            "CustomResourceDefinition" => Some("InitialNamesAccepted"),
+            _ => None,
+        };
+        if let Some(word) = last_word {
             let read = || Some(self.request("GET", &path).send().expect(200));
-            created = eventually("the server has set the status", || read().filter(|it| it["status"] != json!({})));
+            created = eventually("the server has set the status", || {
+                read().filter(|it| it["status"].to_string().contains(word))
+            });
         }
         assert_eq!(self.request("POST", "").json(sample).send().expect(409)["reason"], "AlreadyExists");
         self.check_reads(&path, &created);

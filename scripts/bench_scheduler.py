@@ -3,8 +3,10 @@
 import argparse
 import http.client
 import os
+import re
 import subprocess
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from bench_api import PODS, connect, send
@@ -30,12 +32,23 @@ def add_pods(api: http.client.HTTPSConnection, indexes: range) -> None:
         send(api, "POST", PODS, {"metadata": metadata, "spec": {"containers": [container]}})
 
 
-def await_bindings(events: http.client.HTTPResponse, count: int) -> None:
-    while count > 0:
-        event = events.readline()
-        if not event.startswith(b'{"type":"ADDED"'):
-            raise RuntimeError(f"{count} pods are not bound, and the watch gave {event[:300]!r}")
-        count -= 1
+def bindings(watch: http.client.HTTPSConnection) -> Iterator[None]:
+    """Yields for each pod that is bound. kube-apiserver ends a watch that falls behind, so this one resumes."""
+    revision = "0"
+    while True:
+        watch.close()
+        watch.request("GET", f"{PODS}?watch=1&resourceVersion={revision}&fieldSelector=spec.nodeName!%3D")
+        for event in watch.getresponse():
+            found = re.search(rb'"resourceVersion":"(\d+)"', event)
+            if not found or not event.startswith(b'{"type":"ADDED"'):
+                raise RuntimeError(f"the watch gave {event[:300]!r}")
+            revision = found[1].decode()
+            yield
+
+
+def await_bindings(events: Iterator[None], count: int) -> None:
+    for _ in range(count):
+        next(events)
 
 
 def measure(pods: int) -> float:
@@ -47,8 +60,7 @@ def measure(pods: int) -> float:
     send(api, "POST", "/api/v1/namespaces/default/services", service)
     for index in range(NODES):
         add_node(api, index)
-    watch.request("GET", f"{PODS}?watch=1&resourceVersion=0&fieldSelector=spec.nodeName!%3D")
-    events = watch.getresponse()
+    events = bindings(watch)
     # The clock starts once one pod has shown that the scheduler is up.
     add_pods(api, range(pods, pods + 1))
     await_bindings(events, 1)

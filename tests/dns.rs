@@ -45,6 +45,15 @@ fn the_clusters_names_are_answered_over_both_transports() {
     cases.iter().for_each(|(question, expected)| answers(expected, || dig(&cluster, question)));
     let denial = cluster.on_node("dig @10.43.0.10 none.default.svc.cluster.local");
     assert!(denial.contains("NXDOMAIN") && denial.contains("SOA"), "{denial}");
+
+    // Without a cookie each query is the same, so the answer is kept, but only until the zone changes.
+    let repeated = || dig(&cluster, "+nocookie later.default.svc.cluster.local");
+    assert_eq!([repeated(), repeated()], ["", ""]);
+    service(&cluster, "later", json!({"clusterIP": "10.43.0.81"}));
+    answers("10.43.0.81", repeated);
+    assert_eq!(repeated(), "10.43.0.81");
+    cluster.kubectl("delete service later");
+    answers("", repeated);
 }
 
 #[test]

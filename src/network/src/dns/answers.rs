@@ -14,7 +14,13 @@ use super::{Config, Upstream};
 
 const TTL_SECONDS: u32 = 5;
 const MAX_ALIASES: usize = 8;
-const MAX_DATAGRAM: u16 = 4096;
+pub const MAX_DATAGRAM: u16 = 4096;
+
+pub struct Answer {
+    pub bytes: Vec<u8>,
+    /// The same query gets the same bytes until the zone changes.
+    pub is_repeatable: bool,
+}
 
 pub struct Answers {
     zone: Zone,
@@ -53,6 +59,11 @@ impl Answers {
         Ok(Self { zone, origin, hosts, upstreams, cache: Cache::default(), turn: AtomicUsize::new(0) })
     }
 
+    /// Differs after every change of the zone.
+    pub fn zone_version(&self) -> [u64; 2] {
+        [self.zone.services.stamp(), self.zone.slices.stamp()]
+    }
+
     fn lookup(&self, name: &Name) -> Lookup {
         let listed: Vec<_> =
             self.hosts.iter().filter(|(own, _)| own == name).map(|(_, address)| (*address).into()).collect();
@@ -60,7 +71,7 @@ impl Answers {
     }
 
     /// It waits only for names outside the cluster. What is not a query gets no answer.
-    pub async fn answer(&self, bytes: &[u8], over_tcp: bool) -> Option<Vec<u8>> {
+    pub async fn answer(&self, bytes: &[u8], over_tcp: bool) -> Option<Answer> {
         let request =
             Message::from_vec(bytes).ok().filter(|request| request.metadata.message_type == MessageType::Query)?;
         let (room, is_extended) = (usize::from(request.max_payload().min(MAX_DATAGRAM)), request.edns.is_some());
@@ -70,7 +81,9 @@ impl Answers {
         response.metadata.response_code = match (&request.queries[..], request.metadata.op_code) {
             ([query], OpCode::Query) => match self.lookup(&query.name) {
                 Lookup::Outside => match self.forward(&query.name, bytes, over_tcp).await {
-                    Some(answer) if over_tcp || answer.len() <= room => return Some(answer),
+                    Some(bytes) if over_tcp || bytes.len() <= room => {
+                        return Some(Answer { bytes, is_repeatable: false });
+                    }
                     Some(_) => {
                         response.metadata.truncation = true;
                         ResponseCode::NoError
@@ -88,9 +101,12 @@ impl Answers {
         };
         response.metadata.authoritative =
             matches!(response.metadata.response_code, ResponseCode::NoError | ResponseCode::NXDomain);
-        if response.answers.is_empty()
-            && request.queries.first().is_some_and(|query| self.origin.name.zone_of(&query.name))
-        {
+        let is_own = request.queries.first().is_some_and(|query| self.origin.name.zone_of(&query.name));
+        // Several records take turns, and an alias may lead outside.
+        let is_repeatable = is_own
+            && response.answers.len() <= 1
+            && response.answers.iter().all(|record| record.record_type() != RecordType::CNAME);
+        if is_own && response.answers.is_empty() {
             response.authorities.push(self.origin.clone());
         }
         response.queries = request.queries;
@@ -98,7 +114,8 @@ impl Answers {
             response.edns.get_or_insert_with(Edns::new).set_max_payload(MAX_DATAGRAM);
         }
         let whole = response.to_vec().ok()?;
-        if over_tcp || whole.len() <= room { Some(whole) } else { response.truncate().to_vec().ok() }
+        let bytes = if over_tcp || whole.len() <= room { whole } else { response.truncate().to_vec().ok()? };
+        Some(Answer { bytes, is_repeatable })
     }
 
     async fn forward(&self, name: &Name, query: &[u8], over_tcp: bool) -> Option<Vec<u8>> {

@@ -2,12 +2,12 @@
 
 mod answers;
 mod cache;
+mod udp;
 mod upstream;
 mod zone;
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::Duration;
 
 use answers::Answers;
@@ -48,7 +48,7 @@ pub async fn start(config: Config, caches: &Caches, tasks: &Tasks) -> anyhow::Re
     let zone = Zone { domain: config.domain.clone(), services, slices };
     let answers = Arc::new(Answers::new(config, zone)?);
     let for_udp = answers.clone();
-    tasks.spawn("dns", move || serve_udp(for_udp.clone(), udp.clone()));
+    tasks.spawn("dns", move || udp::serve(for_udp.clone(), udp.clone()));
     tasks.spawn("dns", move || serve_tcp(answers.clone(), tcp.clone()));
     Ok(())
 }
@@ -60,23 +60,6 @@ async fn read_message(stream: &mut TcpStream) -> std::io::Result<Vec<u8>> {
 
 async fn write_message(stream: &mut TcpStream, message: &[u8]) -> std::io::Result<()> {
     stream.write_all(&[&(message.len() as u16).to_be_bytes(), message].concat()).await
-}
-
-async fn serve_udp(answers: Arc<Answers>, socket: Arc<UdpSocket>) -> anyhow::Result<()> {
-    let (room, mut buffer) = (Arc::new(Semaphore::new(MAX_AT_ONCE)), vec![0; 4096]);
-    loop {
-        let (length, client) = socket.recv_from(&mut buffer).await?;
-        let (answers, socket, query) = (answers.clone(), socket.clone(), buffer[..length].to_vec());
-        let mut work =
-            Box::pin(async move { socket.send_to(&answers.answer(&query, false).await?, client).await.ok() });
-        // Only a query that has to wait gets a task, so servers outside that are slow never hold up the cluster's names.
-        let first_step = std::future::poll_fn(|context| Poll::Ready(work.as_mut().poll(context))).await;
-        if first_step.is_pending()
-            && let Ok(permit) = room.clone().try_acquire_owned()
-        {
-            tokio::spawn(async move { (work.await, permit) });
-        }
-    }
 }
 
 async fn serve_tcp(answers: Arc<Answers>, listener: Arc<TcpListener>) -> anyhow::Result<()> {
@@ -93,5 +76,5 @@ async fn serve_tcp(answers: Arc<Answers>, listener: Arc<TcpListener>) -> anyhow:
 
 async fn answer_on(answers: &Answers, stream: &mut TcpStream) -> Option<()> {
     let answer = answers.answer(&read_message(stream).await.ok()?, true).await?;
-    write_message(stream, &answer).await.ok()
+    write_message(stream, &answer.bytes).await.ok()
 }

@@ -108,6 +108,11 @@ fn a_load_balancer_takes_its_port_on_the_node_for_the_sources_that_it_names() {
         Some(outside.fetch(&health)).filter(|it| it.contains(" 200 ") && it.contains("\"localEndpoints\":1"))
     });
     assert!(outside.fetch(&format!("{NODE}:10256/healthz")).contains("\"healthy\":true"));
+    let metrics = cluster.on_node("curl -s --noproxy '*' 127.0.0.1:10249/metrics");
+    assert!(metrics.contains("kubeproxy_proxy_healthz_total{code=\"200\"} 1"), "{metrics}");
+    assert!(
+        !metrics.contains("duration_seconds_count 0") && !outside.fetch(&format!("{NODE}:10249/metrics")).contains("#")
+    );
     balancer("front", 8000, "198.51.100.0/24");
     answers("dropped", || outside.fetch(&format!("{NODE}:8000")));
 

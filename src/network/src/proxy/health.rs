@@ -1,8 +1,9 @@
 //! Tells load balancers whether to send traffic here: for the node as a whole, and for each Service with a local policy.
+//! The metrics are served in the same way.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +18,8 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use super::metrics::Metrics;
+
 /// The proxy is unhealthy once a change has waited this long.
 const PATIENCE: Duration = Duration::from_secs(60);
 const MAX_CONNECTIONS: usize = 64;
@@ -29,6 +32,7 @@ pub struct State {
     pub waiting_since: Option<Instant>,
     /// The node is about to leave the cluster.
     pub is_leaving: bool,
+    pub metrics: Metrics,
     local_endpoints: HashMap<Key, usize>,
 }
 
@@ -39,8 +43,10 @@ pub struct Health {
     listeners: HashMap<Key, (u16, JoinSet<()>)>,
 }
 
-/// By the request's path: whether all is well, and the body.
-type Answer = Arc<dyn Fn(&str) -> Option<(bool, Value)> + Send + Sync>;
+/// By the request's path.
+type Answer = Arc<dyn Fn(&str) -> Option<Response<String>> + Send + Sync>;
+/// A socket on IPv6's takes IPv4 too.
+const EVERYWHERE: [IpAddr; 2] = [IpAddr::V6(Ipv6Addr::UNSPECIFIED), IpAddr::V4(Ipv4Addr::UNSPECIFIED)];
 
 impl State {
     fn is_healthy(&self) -> bool {
@@ -53,17 +59,34 @@ impl Health {
         let state = self.state.clone();
         let answer = move |path: &str| {
             let state = state.lock();
-            let is_eligible = match path {
-                "/healthz" => Some(!state.is_leaving),
-                "/livez" => None,
+            let (is_eligible, counts) = match path {
+                "/healthz" => (Some(!state.is_leaving), &state.metrics.healthz),
+                "/livez" => (None, &state.metrics.livez),
                 _ => return None,
             };
             let times = [state.last_updated, time::now()].map(time::format_micro);
             let mut body = json!({"lastUpdated": times[0], "currentTime": times[1], "healthy": state.is_healthy()});
             is_eligible.inspect(|it| body["nodeEligible"] = (*it).into());
-            Some((state.is_healthy() && is_eligible != Some(false), body))
+            let response = verdict(state.is_healthy() && is_eligible != Some(false), body);
+            counts.get_or_create(&[("code", response.status().as_u16())]).inc();
+            Some(response)
         };
-        self.listen(Key::cluster(""), port, Arc::new(answer)).await
+        self.listen(Key::cluster("health"), &EVERYWHERE, port, Arc::new(answer)).await
+    }
+
+    pub async fn serve_metrics(&mut self, port: u16) -> std::io::Result<()> {
+        let state = self.state.clone();
+        let answer = move |path: &str| {
+            let (kind, text) = match path {
+                "/metrics" => {
+                    ("application/openmetrics-text; version=1.0.0; charset=utf-8", state.lock().metrics.text())
+                }
+                "/proxyMode" => ("text/plain", "nftables".into()),
+                _ => return None,
+            };
+            Response::builder().header("content-type", kind).body(text).ok()
+        };
+        self.listen(Key::cluster("metrics"), &[Ipv4Addr::LOCALHOST.into()], port, Arc::new(answer)).await
     }
 
     /// `check` is the Service's port, if it has one, and its number of ready endpoints here.
@@ -82,24 +105,21 @@ impl Health {
             let state = state.lock();
             let (count, name) =
                 (*state.local_endpoints.get(&key)?, json!({"namespace": *key.namespace, "name": *key.name}));
-            Some((
+            Some(verdict(
                 count > 0 && state.is_healthy(),
                 json!({"service": name, "localEndpoints": count, "serviceProxyHealthy": state.is_healthy()}),
             ))
         };
-        self.listen(service.clone(), port, Arc::new(answer)).await
+        self.listen(service.clone(), &EVERYWHERE, port, Arc::new(answer)).await
     }
 
-    async fn listen(&mut self, key: Key, port: u16, answer: Answer) -> std::io::Result<()> {
+    /// On the first of `addresses` that the kernel knows.
+    async fn listen(&mut self, key: Key, addresses: &[IpAddr], port: u16, answer: Answer) -> std::io::Result<()> {
         if self.listeners.get(&key).is_some_and(|(own, _)| *own == port) {
             return Ok(());
         }
-        let listener = match TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)).await {
-            Err(error) if error.kind() != std::io::ErrorKind::AddrInUse => {
-                TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await
-            }
-            bound => bound,
-        };
+        let candidates = Vec::from_iter(addresses.iter().map(|address| std::net::SocketAddr::new(*address, port)));
+        let listener = TcpListener::bind(&candidates[..]).await;
         let mut task = JoinSet::new();
         task.spawn(serve(listener?, answer));
         self.listeners.insert(key, (port, task));
@@ -116,7 +136,8 @@ async fn serve(listener: TcpListener, answer: Answer) {
         };
         let answer = answer.clone();
         let service = hyper::service::service_fn(move |request| {
-            std::future::ready(Ok::<_, Infallible>(respond(answer(request.uri().path()))))
+            let not_found = || Response::builder().status(404).body(String::new()).unwrap_or_default();
+            std::future::ready(Ok::<_, Infallible>(answer(request.uri().path()).unwrap_or_else(not_found)))
         });
         let connection = hyper::server::conn::http1::Builder::new()
             .keep_alive(false)
@@ -125,8 +146,8 @@ async fn serve(listener: TcpListener, answer: Answer) {
     }
 }
 
-fn respond(answer: Option<(bool, Value)>) -> Response<String> {
-    let (code, body) = answer.map_or((404, json!({})), |(is_well, body)| (if is_well { 200 } else { 503 }, body));
+fn verdict(is_well: bool, body: Value) -> Response<String> {
+    let code = if is_well { 200 } else { 503 };
     let mut response = Response::builder().status(code).header("content-type", "application/json");
     if let Some(count) = body["localEndpoints"].as_u64() {
         response = response.header("x-load-balancing-endpoint-weight", count);

@@ -2,6 +2,7 @@
 
 mod conntrack;
 mod health;
+mod metrics;
 mod model;
 mod rules;
 
@@ -13,7 +14,7 @@ use coracle_api::access::OrEmpty;
 use coracle_api::json::Json;
 use coracle_api::types::core::v1::{Node, Service};
 use coracle_api::types::discovery::v1::EndpointSlice;
-use coracle_api::{Change, Key, Resource, Typed, View, time};
+use coracle_api::{Change, Key, Resource, Typed, View};
 use coracle_client::{Cache, Caches, Subscription};
 use coracle_host::tasks::Tasks;
 use health::Health;
@@ -29,6 +30,7 @@ use crate::nft::{Monitor, Table};
 use crate::{Family, service_of};
 
 pub const HEALTH_PORT: u16 = 10256;
+const METRICS_PORT: u16 = 10249;
 const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 const LEAVING_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 
@@ -79,6 +81,9 @@ pub async fn start(config: Config, caches: &Caches, monitor: &Monitor, tasks: &T
     proxy.sync().await?;
     if let Err(error) = proxy.health.serve_node(HEALTH_PORT).await {
         tracing::warn!("the proxy's health checks are off, since it cannot listen on port {HEALTH_PORT}: {error}");
+    }
+    if let Err(error) = proxy.health.serve_metrics(METRICS_PORT).await {
+        tracing::warn!("the proxy's metrics are off, since it cannot listen on port {METRICS_PORT}: {error}");
     }
     let (proxy, monitor) = (Arc::new(tokio::sync::Mutex::new(proxy)), monitor.clone());
     tasks.spawn("proxy", move || {
@@ -149,9 +154,11 @@ impl Proxy {
         let outcome = self.sync_services(&keys).await;
         let mut state = self.health.state.lock();
         if outcome.is_ok() {
-            (state.last_updated, state.waiting_since) =
-                (time::now(), (!self.dirty.keys.lock().is_empty()).then_some(began));
+            let waited = state.waiting_since.filter(|_| !keys.is_empty()).map(|since| since.elapsed());
+            state.last_updated = state.metrics.note_sync(began.elapsed(), waited);
+            state.waiting_since = (!self.dirty.keys.lock().is_empty()).then_some(began);
         } else {
+            state.metrics.note_failure();
             state.waiting_since.get_or_insert(began);
             self.dirty.keys.lock().extend(keys);
         }

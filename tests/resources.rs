@@ -153,6 +153,53 @@ fn a_full_disk_evicts_pods_but_keeps_imported_images() {
 }
 
 #[test]
+fn a_node_that_is_short_of_inodes_or_processes_evicts_and_recovers() {
+    let cluster = Cluster::with_kubelet(&["eviction-pressure-transition-period=0s"]);
+    let disk = cluster.folder().join("data/agent/kubelet").display().to_string();
+    cluster.on_node(&format!("mount -t tmpfs -o size=32m,nr_inodes=400 small {disk}"));
+    let limit = "/proc/sys/kernel/threads-max";
+    let cases = [
+        (
+            "inodes",
+            "DiskPressure",
+            format!("touch $(seq -f {disk}/x%g 400) 2>/dev/null || true"),
+            format!("rm {disk}/x*"),
+        ),
+        (
+            "pids",
+            "PIDPressure",
+            format!("echo 20 > {disk}/few; mount --bind {disk}/few {limit}"),
+            format!("umount {limit}"),
+        ),
+    ];
+    for (resource, pressure, cause, cure) in cases {
+        start(&cluster, resource, json!({}), json!({}));
+        cluster.on_node(&cause);
+        let message = failure(&cluster, resource)["message"].to_string();
+        assert!(message.contains(&format!("low on resource: {resource}")), "{message}");
+        condition(&cluster, "node test", pressure, "status", "True");
+        cluster.on_node(&cure);
+        condition(&cluster, "node test", pressure, "status", "False");
+    }
+}
+
+#[test]
+fn a_soft_threshold_gives_a_pod_time_to_stop() {
+    let cluster = Cluster::with_kubelet(&[
+        "eviction-soft=nodefs.available<50%",
+        "eviction-soft-grace-period=nodefs.available=5s",
+        "eviction-max-pod-grace-period=60",
+    ]);
+    let disk = cluster.folder().join("data/agent/kubelet").display().to_string();
+    cluster.on_node(&format!("mount -t tmpfs -o size=32m small {disk}"));
+    start(&cluster, "slow", script("trap 'sleep 4; exit 7' TERM; sleep 9999 & wait"), json!({}));
+    cluster.on_node(&format!("head -c 20M /dev/zero > {disk}/filler"));
+    let status = failure(&cluster, "slow");
+    assert_eq!(status["reason"], "Evicted");
+    assert_eq!(status["containerStatuses"][0]["state"]["terminated"]["exitCode"], 7);
+}
+
+#[test]
 fn deleted_pods_leave_nothing_behind() {
     let cluster = Cluster::with_busybox();
     let census = format!("sh {}/scripts/census {}", env!("CARGO_MANIFEST_DIR"), cluster.folder().display());
@@ -178,7 +225,8 @@ fn deleted_pods_leave_nothing_behind() {
 #[test]
 fn a_bad_setting_of_the_kubelet_is_refused_with_its_cure() {
     let cases = [
-        ("--kubelet-arg=eviction-soft=memory.available<1Gi", "no setting \"eviction-soft\""),
+        ("--kubelet-arg=eviction-soft=memory.available<1Gi", "needs a period in eviction-soft-grace-period"),
+        ("--kubelet-arg=cgroup-driver=systemd", "use cgroup-driver=cgroupfs"),
         ("--kubelet-arg=eviction-hard=memory>1", "such as memory.available<100Mi"),
         ("--kubelet-arg=allowed-unsafe-sysctls=vm.swappiness", "belongs to the whole machine"),
         ("--node-taint=edge=true", "NoSchedule"),

@@ -61,3 +61,16 @@ fn an_image_is_removed_unless_it_runs() {
     image_command(&cluster, &["remove", BUSYBOX]).ok();
     assert_store_is_empty(&cluster);
 }
+
+#[test]
+fn disk_pressure_removes_pulled_images_and_spares_imported_ones() {
+    let cluster = Cluster::with_kubelet(&["image-gc-high-threshold=100"]);
+    let (_server, pulled) = (registry::open(&cluster, &layered_image()), format!("{OPEN}/app:1"));
+    assert_runs(&cluster, "user", &pulled);
+    cluster.kubectl("delete pod user");
+    wait_until_stored(&cluster, &pulled, true);
+    let disk = cluster.folder().join("data/agent/kubelet").display().to_string();
+    cluster.on_node(&format!("mount -t tmpfs -o size=32m small {disk}; head -c 31M /dev/zero > {disk}/filler"));
+    wait_until_stored(&cluster, &pulled, false);
+    wait_until_stored(&cluster, BUSYBOX, true);
+}

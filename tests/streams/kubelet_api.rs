@@ -78,5 +78,22 @@ fn the_figures_show_what_a_container_consumes() {
         assert!(sample(path, "container_cpu_usage_seconds_total{container=\"box\"")[0] > 0.0);
     }
     assert_eq!(sample("metrics", "kubelet_running_pods"), [1.0]);
+    assert!(sample("metrics", "kubelet_cgroup_manager_duration_seconds_count{operation_type=\"create\"}")[0] >= 2.0);
     assert!(get("configz").contains("\"maxPods\":110") && get("logs/containers/").contains("box_default_box-"));
+}
+
+#[test]
+fn streams_work_on_a_port_of_the_operators_choice() {
+    let cluster = Cluster::with_kubelet(&["port=10350"]);
+    start(&cluster, "box", &[], "httpd -p 80 -h /etc; while sleep 0.2; do echo tick; done");
+    eventually("it runs", || cluster.kubectl("logs box").contains("tick").then_some(()));
+    assert_eq!(cluster.get("node test")["status"]["daemonEndpoints"]["kubeletEndpoint"]["Port"], 10350);
+    cluster.kubectl(
+        "create clusterrolebinding node --clusterrole=system:kubelet-api-admin --serviceaccount=default:default",
+    );
+    let (token, authority) =
+        (cluster.kubectl("create token default"), cluster.folder().join("data/server/tls/server-ca.crt"));
+    let client = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/streams/kubelet_client.py");
+    let words = ["python", client, "wss://127.0.0.1:10350", authority.to_str().unwrap(), &token];
+    assert_eq!(cluster.exec(&words, b"").ok(), "tick\nbox");
 }

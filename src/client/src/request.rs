@@ -35,6 +35,13 @@ pub struct DeleteOptions {
     pub revision: Option<Revision>,
 }
 
+impl DeleteOptions {
+    /// With no grace period.
+    pub fn at_once() -> Self {
+        Self { grace_seconds: Some(0), ..Self::default() }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Propagation {
     Orphan,

@@ -152,6 +152,13 @@ pub struct DiskUsage {
     pub inodes: u64,
 }
 
+impl std::iter::Sum for DiskUsage {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts
+            .fold(Self::default(), |sum, part| Self { bytes: sum.bytes + part.bytes, inodes: sum.inodes + part.inodes })
+    }
+}
+
 /// What lies at and beneath `path` on its own file system. What goes meanwhile is left out.
 pub fn disk_usage(path: &Path) -> DiskUsage {
     let (mut usage, mut pending, mut device, mut linked) =

@@ -195,7 +195,7 @@ impl Kubelet {
 
     /// This blocks.
     pub(crate) fn weigh_classes(&self) -> anyhow::Result<()> {
-        qos::weigh_burstable(self.staying_pods().iter().map(|pod| &**pod))
+        qos::weigh_burstable(self.staying_pods().iter().map(|pod| &**pod), &self.config.settings)
     }
 }
 

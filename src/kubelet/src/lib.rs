@@ -2,6 +2,7 @@
 
 mod admission;
 mod eviction;
+mod halt;
 pub mod images;
 mod logs;
 mod machine;
@@ -24,18 +25,20 @@ use coracle_api::types::core::v1::{Node, Pod};
 use coracle_client::{Caches, Client, Recorder};
 use coracle_host::tasks::Tasks;
 use coracle_runtime::Runtime;
-pub use eviction::Threshold;
+pub use eviction::{Level, Signal, Threshold};
 pub use machine::Space;
 use parking_lot::Mutex;
 pub use pod::{VolumeUsage, is_namespaced_sysctl};
+pub use qos::CgroupDriver;
 pub use settings::Settings;
 use tokio::sync::watch;
 
 pub struct Config {
     pub node_name: String,
     /// These two have an entry for each family, the main one first.
-    pub node_addresses: Vec<IpAddr>,
+    pub node_addresses: watch::Receiver<Vec<IpAddr>>,
     pub pod_ranges: Vec<String>,
+    pub external_addresses: Vec<IpAddr>,
     pub cluster_dns: IpAddr,
     pub cluster_domain: String,
     /// For pods that use the host's resolvers.
@@ -45,6 +48,12 @@ pub struct Config {
     /// Gets the folders `pods` and `containers`.
     pub log_root: PathBuf,
     pub settings: Settings,
+}
+
+impl Config {
+    fn addresses(&self) -> Vec<IpAddr> {
+        self.node_addresses.borrow().clone()
+    }
 }
 
 pub struct Kubelet {
@@ -63,6 +72,7 @@ pub struct Kubelet {
     workers: Mutex<HashMap<String, pods::Handle>>,
     /// Changes when a pod has given up resources.
     freed: watch::Sender<()>,
+    halt: halt::Halt,
 }
 
 impl Kubelet {
@@ -88,6 +98,7 @@ impl Kubelet {
             static_pods: watch::Sender::default(),
             workers: Mutex::default(),
             freed: watch::Sender::default(),
+            halt: halt::Halt::default(),
         });
         node::register(&kubelet).await?;
         static_pods::start(&kubelet);

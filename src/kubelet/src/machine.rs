@@ -81,7 +81,7 @@ pub fn allocatable(config: &Config) -> Amounts {
     let pools = capacity.iter().filter(|(name, _)| name.starts_with("hugepages-"));
     let huge_pages: i64 = pools.map(|(_, pool)| pool.units()).sum();
     let kept_free = |signal, total: Quantity| {
-        let thresholds = settings.eviction_thresholds.iter().filter(|threshold| threshold.signal == signal);
+        let thresholds = settings.eviction_thresholds.iter().filter(|it| it.signal == signal && it.grace.is_none());
         thresholds.map(|threshold| threshold.amount(total.units())).max().unwrap_or(0)
     };
     let left = |(name, total): (&String, &Quantity)| {

@@ -1,6 +1,6 @@
 //! The Node object and its lease.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -11,6 +11,7 @@ use coracle_api::types::coordination::v1::Lease;
 use coracle_api::types::core::v1::Node;
 use coracle_api::{Key, Object, Status, Typed, View, time};
 use coracle_client::{Event, Request, Verb};
+use coracle_host::tasks::back_off;
 use serde_json::{Value, json};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
@@ -24,9 +25,12 @@ const BEATS_BETWEEN_IMAGE_LISTS: u64 = 6;
 
 /// Ticks at the pace of the lease. All such timers tick together, so that an idle node wakes once.
 pub fn heartbeat() -> Interval {
-    static FIRST: std::sync::LazyLock<Instant> = std::sync::LazyLock::new(Instant::now);
-    let period = Duration::from_secs(LEASE_SECONDS / 4);
-    let mut beats = interval_at(*FIRST + period, period);
+    // Each node is up to 4% slower, so that those which started together do not renew together for ever.
+    static PACE: LazyLock<(Instant, Duration)> = LazyLock::new(|| {
+        (Instant::now(), Duration::from_secs(LEASE_SECONDS / 4).mul_f64(rand::random_range(1.0..1.04)))
+    });
+    let (first, period) = *PACE;
+    let mut beats = interval_at(first + period, period);
     beats.set_missed_tick_behavior(MissedTickBehavior::Skip);
     beats
 }
@@ -70,12 +74,24 @@ pub async fn register(kubelet: &Kubelet) -> anyhow::Result<()> {
 
 /// The status is written only when it has changed, so an idle node writes nothing but renewals.
 pub async fn keep_alive(kubelet: Arc<Kubelet>) -> anyhow::Result<()> {
-    let mut beats = heartbeat();
+    let (mut beats, mut addresses, mut failures) = (heartbeat(), kubelet.config.node_addresses.clone(), 0);
     for beat in 0.. {
-        beats.tick().await;
+        let retry = back_off(failures, Duration::from_millis(200), Duration::from_secs(7));
+        tokio::select! {
+            _ = beats.tick() => {}
+            () = tokio::time::sleep(retry), if failures > 0 => {}
+            Ok(()) = addresses.changed() => kubelet.wake_workers(),
+        }
         let lists_images = beat % BEATS_BETWEEN_IMAGE_LISTS == 0;
         let images = if lists_images { Some(crate::images::node_status(&kubelet).await) } else { None };
-        renew_lease(&kubelet, &*report(&kubelet, images).await?).await?;
+        // A status that is refused must not make the node look dead.
+        let reported = report(&kubelet, images).await.map(drop);
+        let problem = renew_lease(&kubelet, &kubelet.node()?.object).await.and(reported).err().map(|it| it.to_string());
+        failures = if problem.is_some() { failures + 1 } else { 0 };
+        if let (Some(problem), 1) = (&problem, failures) {
+            tracing::error!("cannot report on the node: {problem}");
+        }
+        kubelet.tasks.report("node-status", problem);
     }
     Ok(())
 }
@@ -134,9 +150,10 @@ fn update_status(kubelet: &Kubelet, status: &mut Value) {
     }
     set_condition(status, ["Ready", "True", "KubeletReady", "kubelet is posting ready status"]);
 
-    let internal = config.node_addresses.iter().map(|address| json!({"type": "InternalIP", "address": address}));
-    status["addresses"] = internal.chain([json!({"type": "Hostname", "address": config.node_name})]).collect();
-    status["daemonEndpoints"] = json!({"kubeletEndpoint": {"Port": crate::server::PORT}});
+    let typed = [("InternalIP", config.addresses()), ("ExternalIP", config.external_addresses.clone())];
+    let own = typed.iter().flat_map(|(kind, all)| all.iter().map(move |it| json!({"type": kind, "address": it})));
+    status["addresses"] = own.chain([json!({"type": "Hostname", "address": config.node_name})]).collect();
+    status["daemonEndpoints"] = json!({"kubeletEndpoint": {"Port": config.settings.port}});
     status["features"] = json!({"supplementalGroupsPolicy": true});
     let features = json!({
         "recursiveReadOnlyMounts": machine::has_recursive_read_only(), "userNamespaces": machine::has_user_namespaces(),

@@ -62,6 +62,11 @@ impl Kubelet {
         self.workers.lock().values().filter(|worker| !worker.is_leaving()).filter_map(|it| it.granted.clone()).collect()
     }
 
+    /// Has every pod report its status again.
+    pub(crate) fn wake_workers(&self) {
+        self.workers.lock().values().for_each(|worker| worker.desired.send_modify(|_| {}));
+    }
+
     pub(crate) fn end_pod(&self, uid: &str, ending: Ending) {
         self.workers.lock().get(uid).inspect(|worker| worker.end(ending));
     }
@@ -82,8 +87,7 @@ pub async fn run(kubelet: Arc<Kubelet>, cache: Arc<Cache>) -> anyhow::Result<()>
     remove_orphans(&kubelet).await?;
     loop {
         for stray in dispatch(&kubelet, &cache) {
-            let at_once = DeleteOptions { grace_seconds: Some(0), ..DeleteOptions::default() };
-            match kubelet.client.call(Request::delete(Pod::resource(), stray.meta(), at_once)).await {
+            match kubelet.client.call(Request::delete(Pod::resource(), stray.meta(), DeleteOptions::at_once())).await {
                 Err(error) if !error.is_not_found() => tracing::warn!("cannot delete a mirror pod: {error}"),
                 _ => {}
             }

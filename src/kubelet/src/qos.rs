@@ -10,14 +10,52 @@ use coracle_runtime::{Limits, cgroups};
 
 use crate::{Config, Settings, machine};
 
-pub const ALL_PODS: &str = "kubepods";
+const ALL_PODS: &str = "kubepods";
 const BURSTABLE: &str = "kubepods/burstable";
 const BEST_EFFORT: &str = "kubepods/besteffort";
 /// Pods of this priority or more are never evicted.
 const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CgroupDriver {
+    Cgroupfs,
+    Systemd,
+}
+
+impl CgroupDriver {
+    pub const ALL: [Self; 2] = [Self::Cgroupfs, Self::Systemd];
+
+    pub fn name(self) -> &'static str {
+        ["cgroupfs", "systemd"][self as usize]
+    }
+
+    fn path(self, path: &str) -> String {
+        if self == Self::Systemd { cgroups::systemd::slice_path(path) } else { path.to_owned() }
+    }
+}
+
+pub fn all_pods(settings: &Settings) -> String {
+    settings.cgroup_driver.path(ALL_PODS)
+}
+
+fn check_driver(driver: CgroupDriver) -> anyhow::Result<()> {
+    if driver == CgroupDriver::Systemd {
+        cgroups::systemd::check()?;
+    }
+    for other in CgroupDriver::ALL.into_iter().filter(|other| *other != driver) {
+        anyhow::ensure!(
+            cgroups::usage(&other.path(ALL_PODS)).map_or(0, |usage| usage.processes) == 0,
+            "pods still run under the {0} cgroup driver; reboot, or start with cgroup-driver={0} and run `coracle stop-pods`",
+            other.name()
+        );
+    }
+    Ok(())
+}
+
 /// Makes the node's and the classes' cgroups.
 pub fn create_tree(config: &Config) -> anyhow::Result<()> {
+    let driver = config.settings.cgroup_driver;
+    check_driver(driver)?;
     let reserved = |name: &str| config.settings.reserved.get(name).copied().unwrap_or_default();
     let (cpu, memory, pids) = (reserved("cpu").millis(), reserved("memory").units(), reserved("pid").units());
     let all = Limits {
@@ -30,17 +68,16 @@ pub fn create_tree(config: &Config) -> anyhow::Result<()> {
         all.cpu_request_millis > 0 && all.memory_bytes > Some(0) && all.pids > Some(0),
         "system-reserved and kube-reserved leave nothing for pods; lower them"
     );
-    cgroups::apply(ALL_PODS, &all)?;
-    cgroups::apply(BEST_EFFORT, &Limits::default())?;
-    cgroups::create(BURSTABLE).map(drop)
+    cgroups::apply(&driver.path(ALL_PODS), &all)?;
+    [BEST_EFFORT, BURSTABLE].into_iter().try_for_each(|class| cgroups::apply(&driver.path(class), &Limits::default()))
 }
 
 /// Burstable pods compete with guaranteed ones by the sum of their requests.
-pub fn weigh_burstable<'a>(admitted: impl Iterator<Item = &'a Pod>) -> anyhow::Result<()> {
+pub fn weigh_burstable<'a>(admitted: impl Iterator<Item = &'a Pod>, settings: &Settings) -> anyhow::Result<()> {
     let requests = admitted.filter(|pod| class(pod) == "Burstable").map(|pod| pod::requests(pod.spec.or_empty()));
     let cpu_request_millis =
         requests.filter_map(|amounts| Some(amounts.get("cpu")?.millis())).fold(0, i64::saturating_add);
-    cgroups::apply(BURSTABLE, &Limits { cpu_request_millis, ..Limits::default() })
+    cgroups::apply(&settings.cgroup_driver.path(BURSTABLE), &Limits { cpu_request_millis, ..Limits::default() })
 }
 
 pub fn class(pod: &Pod) -> &str {
@@ -55,18 +92,19 @@ pub fn is_critical(pod: &Pod) -> bool {
     crate::static_pods::is_static(pod) || priority(pod) >= CRITICAL_PRIORITY
 }
 
-pub fn cgroup(pod: &Pod) -> String {
+pub fn cgroup(pod: &Pod, settings: &Settings) -> String {
     let parent = match class(pod) {
         "Guaranteed" => ALL_PODS,
         "BestEffort" => BEST_EFFORT,
         _ => BURSTABLE,
     };
-    format!("{parent}/pod{}", pod.metadata.uid.or_empty())
+    settings.cgroup_driver.path(&format!("{parent}/pod{}", pod.metadata.uid.or_empty()))
 }
 
-/// For a pod whose class is no longer known.
-pub fn possible_cgroups(uid: &str) -> [String; 3] {
-    [ALL_PODS, BURSTABLE, BEST_EFFORT].map(|parent| format!("{parent}/pod{uid}"))
+/// For a pod whose class and driver are no longer known.
+pub fn possible_cgroups(uid: &str) -> Vec<String> {
+    let paths = [ALL_PODS, BURSTABLE, BEST_EFFORT].map(|parent| format!("{parent}/pod{uid}"));
+    paths.iter().flat_map(|path| CgroupDriver::ALL.map(|driver| driver.path(path))).collect()
 }
 
 fn limits(requests: &Amounts, limits: &Amounts) -> Limits {

@@ -9,14 +9,20 @@ use coracle_runtime::Rotation;
 use serde_json::Value;
 
 use crate::eviction::Threshold;
+use crate::qos::CgroupDriver;
 
 #[derive(Clone)]
 pub struct Settings {
+    /// Of its HTTPS API.
+    pub port: u16,
+    pub cgroup_driver: CgroupDriver,
     pub max_pods: i64,
     pub pod_max_pids: Option<i64>,
     /// What pods cannot have.
     pub reserved: Amounts,
     pub eviction_thresholds: Vec<Threshold>,
+    /// The most that a pod gets to stop when a soft threshold evicts it.
+    pub soft_eviction_grace_seconds: i64,
     /// How long a pressure condition outlasts its cause.
     pub pressure_transition: Duration,
     /// Percentages of the disk.
@@ -40,7 +46,10 @@ pub struct Settings {
 impl Settings {
     pub fn new(manifest_folder: PathBuf) -> Self {
         Self {
+            port: 10250,
+            cgroup_driver: CgroupDriver::Cgroupfs,
             max_pods: 110,
+            soft_eviction_grace_seconds: 0,
             pod_max_pids: None,
             reserved: Amounts::new(),
             eviction_thresholds: Threshold::usual(),

@@ -1,5 +1,6 @@
 //! A node's network: links for pods, Services and policies in nftables, and cluster DNS.
 
+mod address_changes;
 pub mod dns;
 mod family;
 pub mod host;
@@ -9,6 +10,7 @@ mod pods;
 pub mod policy;
 pub mod proxy;
 
+pub use address_changes::AddressChanges;
 use coracle_api::{Key, Meta};
 pub use family::{Family, nth_address};
 pub use pods::{PodRanges, RoutedPods};

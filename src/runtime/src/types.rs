@@ -191,6 +191,11 @@ pub struct Usage {
     /// Without the cache that the kernel can readily drop.
     pub working_set_bytes: u64,
     pub rss_bytes: u64,
+    pub cache_bytes: u64,
+    /// Of a CPU limit: the periods so far, and those in which the limit was met.
+    pub cpu_periods: u64,
+    pub throttled_periods: u64,
+    pub throttled_nanos: u64,
     pub page_faults: u64,
     pub major_page_faults: u64,
     pub processes: u64,

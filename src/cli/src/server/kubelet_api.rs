@@ -11,12 +11,12 @@ use super::{Identity, Options};
 
 pub async fn serve(options: &Options, identity: &Identity, api: &Api, kubelet: &Arc<Kubelet>) -> anyhow::Result<()> {
     api.connect_node(&identity.name, server::link(kubelet));
-    let address = SocketAddr::new(options.bind_address(), server::PORT);
+    let address = SocketAddr::new(options.bind_address(), options.node.settings(&options.data_dir)?.port);
     let listener = tokio::net::TcpListener::bind(address).await.with_context(|| {
         format!(
             "cannot serve the kubelet's API on {address}. Stop the other kubelet or program that has the port \
-             (`ss -ltnp sport = {}` names it), or choose another --bind-address",
-            server::PORT
+             (`ss -ltnp sport = {}` names it), or choose another with --kubelet-arg=port=NUMBER",
+            address.port()
         )
     })?;
     let authorities = api.authorities();

@@ -6,19 +6,24 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use coracle_api::pod::{self, Amounts};
 use coracle_api::{Quantity, names};
-use coracle_kubelet::{Settings, is_namespaced_sysctl};
+use coracle_kubelet::{CgroupDriver, Level, Settings, Signal, Threshold, is_namespaced_sysctl};
 use coracle_runtime::Rotation;
 use serde_json::{Value, json};
 
 use super::arguments::{Given, seconds};
 
-const NAMES: [&str; 18] = [
+pub(super) const NAMES: &[&str] = &[
     "allowed-unsafe-sysctls",
     "apparmor-default",
+    "cgroup-driver",
     "container-log-max-files",
     "container-log-max-size",
     "eviction-hard",
+    "eviction-max-pod-grace-period",
+    "eviction-minimum-reclaim",
     "eviction-pressure-transition-period",
+    "eviction-soft",
+    "eviction-soft-grace-period",
     "fail-swap-on",
     "http-check-frequency",
     "image-gc-high-threshold",
@@ -29,6 +34,7 @@ const NAMES: [&str; 18] = [
     "max-pods",
     "pod-manifest-path",
     "pod-max-pids",
+    "port",
     "seccomp-default",
     "system-reserved",
 ];
@@ -39,7 +45,7 @@ const TAINT_EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"]
 pub struct NodeOptions {
     /// A setting of the kubelet, under upstream's name for it; may be repeated
     #[arg(long, value_name = "NAME=VALUE", allow_hyphen_values = true)]
-    kubelet_arg: Vec<String>,
+    pub(super) kubelet_arg: Vec<String>,
     /// A label that the node gets when it first registers
     #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = label)]
     node_label: Vec<(String, String)>,
@@ -67,6 +73,11 @@ fn reservation(text: &str) -> Option<Amounts> {
     text.split(',').map(entry).collect()
 }
 
+fn by_signal<T>(text: &str, parse: impl Fn(&str) -> Option<T>) -> Option<Vec<(Signal, T)>> {
+    let entry = |entry: &str| entry.split_once('=').and_then(|(name, value)| Some((name.parse().ok()?, parse(value)?)));
+    text.split(',').map(entry).collect()
+}
+
 impl NodeOptions {
     /// `folder` is the node's share of the data folder.
     pub fn settings(&self, folder: &Path) -> anyhow::Result<Settings> {
@@ -75,7 +86,7 @@ impl NodeOptions {
             node_taints: self.node_taint.clone(),
             ..Settings::new(folder.join("pod-manifests"))
         };
-        let parse = || Given::new(&self.kubelet_arg, &NAMES).and_then(|given| given.manifests(given.kubelet(usual)?));
+        let parse = || Given::new(&self.kubelet_arg, NAMES).and_then(|given| given.manifests(given.kubelet(usual)?));
         parse().context("--kubelet-arg")
     }
 }
@@ -112,12 +123,14 @@ impl Given<'_> {
         ensure!(low <= high, "image-gc-low-threshold ({low}) must not be above image-gc-high-threshold ({high})");
         let size =
             |text: &str| text.parse().ok().map(Quantity::units).filter(|bytes| *bytes >= 1024).map(|it| it as u64);
-        let thresholds = |text: &str| text.split(',').map(|part| part.parse().ok()).collect();
-        let form = "such as memory.available<100Mi,nodefs.available<5%,nodefs.inodesFree<5%,pid.available<500";
+        let driver = |text: &str| CgroupDriver::ALL.into_iter().find(|driver| driver.name() == text);
         Ok(Settings {
+            port: self.within("port", 1..=65_535)?.map_or(usual.port, |port| port as u16),
+            cgroup_driver: self.parsed("cgroup-driver", "cgroupfs or systemd", driver)?.unwrap_or(usual.cgroup_driver),
+            soft_eviction_grace_seconds: self.within("eviction-max-pod-grace-period", 0..=86_400)?.unwrap_or(0),
             max_pods: self.within("max-pods", 1..=10_000)?.unwrap_or(usual.max_pods),
             pod_max_pids: self.within("pod-max-pids", -1..=1 << 22)?.filter(|most| *most > 0),
-            eviction_thresholds: self.parsed("eviction-hard", form, thresholds)?.unwrap_or(usual.eviction_thresholds),
+            eviction_thresholds: self.thresholds(usual.eviction_thresholds)?,
             pressure_transition: self
                 .duration("eviction-pressure-transition-period", 0)?
                 .unwrap_or(usual.pressure_transition),
@@ -137,6 +150,27 @@ impl Given<'_> {
             allowed_unsafe_sysctls,
             ..usual
         })
+    }
+
+    fn thresholds(&self, usual: Vec<Threshold>) -> anyhow::Result<Vec<Threshold>> {
+        let form = "such as memory.available<100Mi,nodefs.available<5%,nodefs.inodesFree<5%,pid.available<500";
+        let list = |text: &str| text.split(',').map(|part| part.parse().ok()).collect::<Option<Vec<Threshold>>>();
+        let period = |text: &str| seconds(text)?.try_into().ok().map(Duration::from_secs);
+        let graces = self
+            .parsed("eviction-soft-grace-period", "such as memory.available=1m30s", |text| by_signal(text, period))?;
+        let reclaims = self.parsed("eviction-minimum-reclaim", "such as nodefs.available=500Mi", |text| {
+            by_signal(text, |level| level.parse::<Level>().ok())
+        })?;
+        let mut all = self.parsed("eviction-hard", form, list)?.unwrap_or(usual);
+        for mut soft in self.parsed("eviction-soft", form, list)?.unwrap_or_default() {
+            soft.grace = graces.iter().flatten().find(|(signal, _)| *signal == soft.signal).map(|(_, grace)| *grace);
+            ensure!(soft.grace.is_some(), "each signal of eviction-soft needs a period in eviction-soft-grace-period");
+            all.push(soft);
+        }
+        for (signal, level) in reclaims.unwrap_or_default() {
+            all.iter_mut().filter(|it| it.signal == signal).for_each(|it| it.reclaim = level);
+        }
+        Ok(all)
     }
 
     fn manifests(&self, usual: Settings) -> anyhow::Result<Settings> {

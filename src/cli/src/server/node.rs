@@ -37,7 +37,8 @@ pub async fn start(
 
     let config = coracle_kubelet::Config {
         node_name: identity.name.clone(),
-        node_addresses: identity.addresses.clone(),
+        node_addresses: tokio::sync::watch::channel(identity.addresses.clone()).1,
+        external_addresses: Vec::new(),
         pod_ranges: ranges.pod_ranges().node.iter().map(ToString::to_string).collect(),
         cluster_dns: ranges.dns_address(),
         cluster_domain: ranges.cluster_domain.clone(),

@@ -4,7 +4,20 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, FromRawFd};
 
+use coracle_api::time::{self, Timestamp};
 use tokio::io::Interest;
+use tokio::sync::Notify;
+
+/// Returns at `deadline` by the wall clock, or sooner if that clock jumps.
+pub async fn reach_or_jump(deadline: Timestamp) -> io::Result<()> {
+    let jumped = Notify::new();
+    tokio::select! {
+        biased;
+        failed = on_each_jump(|| jumped.notify_one()) => failed,
+        () = jumped.notified() => Ok(()),
+        () = tokio::time::sleep(time::until(deadline, time::now())) => Ok(()),
+    }
+}
 
 /// Calls `jumped` whenever the wall clock jumps. Returns only with an error.
 pub async fn on_each_jump(jumped: impl Fn()) -> io::Result<()> {

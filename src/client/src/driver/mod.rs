@@ -1,6 +1,6 @@
 //! The one loop behind every controller: queueing, fresh reads, back-off, timers and events.
 
-mod clock;
+pub mod clock;
 mod counts;
 mod plan;
 mod question;

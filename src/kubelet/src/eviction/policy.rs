@@ -25,6 +25,14 @@ const SIGNALS: [(&str, Signal); 6] = [
     ("pid.available", Signal::Processes),
 ];
 
+impl FromStr for Signal {
+    type Err = ();
+
+    fn from_str(name: &str) -> Result<Self, ()> {
+        SIGNALS.iter().find(|(own, _)| *own == name.trim()).map(|(_, signal)| *signal).ok_or(())
+    }
+}
+
 impl Signal {
     pub fn condition(self) -> Condition {
         match self {
@@ -44,24 +52,68 @@ impl Signal {
     }
 }
 
-/// The node is short when less is free than both a share of the whole and an amount.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Threshold {
-    pub signal: Signal,
+/// The lesser of a share of the whole and a fixed amount.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Level {
     percent: f64,
     at_most: i64,
 }
 
+impl Level {
+    fn of(&self, total: i64) -> i64 {
+        ((total as f64 * self.percent / 100.0) as i64).min(self.at_most)
+    }
+}
+
+/// Such as `100Mi` or `5%`.
+impl FromStr for Level {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let (percent, at_most) = match text.trim().strip_suffix('%') {
+            // As in Kubernetes, 100% turns a threshold off.
+            Some("100") => (0.0, 0),
+            Some(percent) => (percent.parse().map_err(drop)?, i64::MAX),
+            None => (100.0, text.trim().parse::<Quantity>().map_err(drop)?.units()),
+        };
+        ((0.0..=100.0).contains(&percent) && at_most >= 0).then_some(Self { percent, at_most }).ok_or(())
+    }
+}
+
+/// The node is short when less than a level is free.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Threshold {
+    pub signal: Signal,
+    level: Level,
+    /// For a soft one: how long it must be crossed before a pod goes.
+    pub grace: Option<Duration>,
+    /// Once it is crossed, it stays so until this much more is free.
+    pub reclaim: Level,
+}
+
 impl Threshold {
+    fn hard(signal: Signal, level: Level) -> Self {
+        Self { signal, level, grace: None, reclaim: Level::default() }
+    }
+
     /// A share alone would call a big disk full while it has room for years.
     pub fn usual() -> Vec<Self> {
         let amounts =
             [(Signal::Memory, 100 << 20), (Signal::Disk, 2 << 30), (Signal::Inodes, 50_000), (Signal::Processes, 500)];
-        amounts.map(|(signal, at_most)| Self { signal, percent: 5.0, at_most }).into()
+        amounts.map(|(signal, at_most)| Self::hard(signal, Level { percent: 5.0, at_most })).into()
     }
 
     pub fn amount(&self, total: i64) -> i64 {
-        ((total as f64 * self.percent / 100.0) as i64).min(self.at_most)
+        self.level.of(total)
+    }
+
+    /// `since` is when it was crossed, if it is, and is brought up to date.
+    pub fn judge(&self, [total, available]: [i64; 2], since: &mut Option<Instant>, now: Instant) -> Option<Shortfall> {
+        let needed = self.amount(total);
+        let margin = since.map_or(0, |_| self.reclaim.of(total));
+        *since = (needed > 0 && available < needed.saturating_add(margin)).then(|| since.unwrap_or(now));
+        let is_due = now - (*since)? >= self.grace.unwrap_or_default();
+        Some(Shortfall { signal: self.signal, needed, available, is_due, is_soft: self.grace.is_some() })
     }
 }
 
@@ -71,15 +123,18 @@ impl FromStr for Threshold {
 
     fn from_str(text: &str) -> Result<Self, ()> {
         let (name, level) = text.split_once('<').ok_or(())?;
-        let (_, signal) = *SIGNALS.iter().find(|(own, _)| *own == name.trim()).ok_or(())?;
-        let (percent, at_most) = match level.trim().strip_suffix('%') {
-            // As in Kubernetes, 100% turns the threshold off.
-            Some("100") => (0.0, 0),
-            Some(percent) => (percent.parse().map_err(drop)?, i64::MAX),
-            None => (100.0, level.trim().parse::<Quantity>().map_err(drop)?.units()),
-        };
-        ((0.0..=100.0).contains(&percent) && at_most >= 0).then_some(Self { signal, percent, at_most }).ok_or(())
+        Ok(Self::hard(name.parse()?, level.parse()?))
     }
+}
+
+/// A threshold that is crossed.
+pub struct Shortfall {
+    pub signal: Signal,
+    pub needed: i64,
+    pub available: i64,
+    /// A pod must go.
+    pub is_due: bool,
+    pub is_soft: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -159,6 +214,16 @@ mod tests {
         assert_eq!(amount("memory.available<100Mi"), Some(100 << 20));
         assert_eq!(amount("imagefs.available<25%"), Some(1 << 28));
         assert_eq!(["memory.available>1", "cpu<1", "pid.available<NaN%", "pid.available<-1"].map(amount), [None; 4]);
+    }
+
+    #[test]
+    fn a_soft_threshold_waits_and_holds_until_enough_is_reclaimed() {
+        let (mut soft, mut since, start) = ("pid.available<100".parse::<Threshold>().unwrap(), None, Instant::now());
+        (soft.grace, soft.reclaim) = (Some(Duration::from_secs(30)), "50".parse().unwrap());
+        let verdicts = [(0, 120), (10, 90), (30, 120), (40, 120), (50, 150), (60, 90)].map(|(second, available)| {
+            soft.judge([1000, available], &mut since, start + Duration::from_secs(second)).map(|short| short.is_due)
+        });
+        assert_eq!(verdicts, [None, Some(false), Some(false), Some(true), None, Some(false)]);
     }
 
     #[test]

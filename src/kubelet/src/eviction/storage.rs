@@ -27,7 +27,7 @@ pub async fn measure(kubelet: &Arc<Kubelet>, pod: &View<Pod>) -> anyhow::Result<
     let walk = move || {
         let containers = running.into_iter().map(|container| {
             let logs = container.state.log.parent().map(files::disk_usage).unwrap_or_default();
-            (container.state.labels.name, sum([container.layer, logs]))
+            (container.state.labels.name, [container.layer, logs].into_iter().sum())
         });
         let on_disk = pod.spec.or_empty().volumes.or_empty().iter().filter(|volume| {
             volume.config_map.is_some() || volume.empty_dir.as_ref().is_some_and(|it| it.medium.or_empty().is_empty())
@@ -36,12 +36,6 @@ pub async fn measure(kubelet: &Arc<Kubelet>, pod: &View<Pod>) -> anyhow::Result<
         Written { containers: containers.collect(), volumes: volumes.collect() }
     };
     Ok(spawn_blocking(walk).await?)
-}
-
-fn sum(parts: impl IntoIterator<Item = DiskUsage>) -> DiskUsage {
-    let add =
-        |sum: DiskUsage, part: DiskUsage| DiskUsage { bytes: sum.bytes + part.bytes, inodes: sum.inodes + part.inodes };
-    parts.into_iter().fold(DiskUsage::default(), add)
 }
 
 fn volume_limits(pod: &Pod) -> impl Iterator<Item = (&String, Quantity)> {
@@ -57,15 +51,16 @@ pub fn has_limits(pod: &Pod) -> bool {
 
 impl Written {
     pub fn total(&self) -> DiskUsage {
-        sum(self.containers.iter().chain(&self.volumes).map(|(_, usage)| *usage))
+        self.containers.iter().chain(&self.volumes).map(|(_, usage)| *usage).sum()
     }
 
     /// The message for the first limit that the pod has passed.
     pub fn excess(&self, pod: &Pod) -> Option<String> {
         let spec = pod.spec.or_empty();
         let is_over = |usage: DiskUsage, limit: Quantity| !limit.is_zero() && usage.bytes as i64 > limit.units();
-        let of =
-            |all: &[(String, DiskUsage)], name: &str| sum(all.iter().filter(|(own, _)| own == name).map(|(_, it)| *it));
+        let of = |all: &[(String, DiskUsage)], name: &str| {
+            all.iter().filter(|(own, _)| own == name).map(|(_, it)| *it).sum()
+        };
         if let Some((name, limit)) = volume_limits(pod).find(|(name, limit)| is_over(of(&self.volumes, name), *limit)) {
             return Some(format!("Usage of EmptyDir volume {name:?} exceeds the limit \"{limit}\". "));
         }

@@ -27,7 +27,6 @@ use self::access::Caller;
 use crate::Kubelet;
 use crate::node_api::Local;
 
-pub const PORT: u16 = 10250;
 const MAX_CONNECTIONS: usize = 1000;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const HEADER_TIMEOUT: Duration = Duration::from_secs(90);

@@ -78,11 +78,11 @@ fn samples(text: String) -> Response {
 fn configuration(config: &Config) -> Value {
     let settings = &config.settings;
     json!({
-        "port": super::PORT, "clusterDomain": config.cluster_domain, "clusterDNS": [config.cluster_dns],
+        "port": settings.port, "clusterDomain": config.cluster_domain, "clusterDNS": [config.cluster_dns],
         "authentication": {"anonymous": {"enabled": false}, "webhook": {"enabled": true}},
         "authorization": {"mode": "Webhook"},
         "resolvConf": config.resolv_conf.to_string_lossy(), "staticPodPath": settings.manifest_folder.to_string_lossy(),
-        "maxPods": settings.max_pods, "podPidsLimit": settings.pod_max_pids.unwrap_or(-1), "cgroupDriver": "cgroupfs",
+        "maxPods": settings.max_pods, "podPidsLimit": settings.pod_max_pids.unwrap_or(-1), "cgroupDriver": settings.cgroup_driver.name(),
         "imageGCHighThresholdPercent": settings.image_gc_high_threshold,
         "imageGCLowThresholdPercent": settings.image_gc_low_threshold, "serializeImagePulls": false,
         "containerLogMaxSize": settings.log_rotation.max_bytes.to_string(),

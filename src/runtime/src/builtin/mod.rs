@@ -143,12 +143,12 @@ impl Builtin {
         mount(Some("shm"), &shared_memory, Some("tmpfs"), flags, Some("mode=1777,size=65536k")).at(&shared_memory)?;
 
         self.begin_record(sandbox, config.clone())?;
-        let holder_cgroup = format!("{}/holder", config.cgroup);
+        let (holder_cgroup, pod_cgroup) = (cgroups::within_pod(&config.cgroup, "holder"), config.cgroup.clone());
+        let place =
+            spawn_blocking(move || cgroups::SupervisorPlace::prepare(&pod_cgroup, SUPERVISORS_CGROUP)).await??;
         let setup = Setup { first_id: sandbox.record().first_id, holder_cgroup, config: config.clone() };
         let supervisor = self.spawn_supervisor(folder, &setup)?;
-        let moved = spawn_blocking(move || {
-            cgroups::folders(SUPERVISORS_CGROUP)?.iter().try_for_each(|folder| cgroups::join(folder, supervisor))
-        });
+        let moved = spawn_blocking(move || place.admit(supervisor));
         sandbox.follow().await?;
         if !host_network {
             let namespace = format!("/proc/{supervisor}/ns/net");

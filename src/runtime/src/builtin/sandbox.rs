@@ -35,7 +35,7 @@ pub struct Record {
 
 impl Record {
     pub fn container_cgroup(&self, container: &str) -> String {
-        format!("{}/{container}", self.config.cgroup)
+        crate::cgroups::within_pod(&self.config.cgroup, container)
     }
 }
 

@@ -11,23 +11,43 @@ use cgroups_rs::pid::PidController;
 use cgroups_rs::{Cgroup, MaxValue};
 use coracle_host::files::{self, At};
 
-use super::{create, folder};
+use super::timing::timed;
+use super::{create, folder, systemd};
 use crate::Limits;
 
 const CPU_PERIOD_MICROS: i64 = 100_000;
 
 /// Creates the cgroup if need be, and sets its limits. One that is absent stays as it is.
 pub fn apply(path: &str, limits: &Limits) -> anyhow::Result<()> {
-    set(&create(path)?, path, limits).with_context(|| format!("cannot set the limits of the cgroup {path}"))
+    let is_new = !folder("pids", path).exists();
+    let outcome = timed(if is_new { "create" } else { "update" }, || {
+        match systemd::slice(path) {
+            Some(slice) => systemd::apply(slice, is_new, limits)?,
+            None => set(&create(path)?, limits)?,
+        }
+        // systemd does not manage huge pages.
+        set_huge_pages(path, limits)
+    });
+    outcome.with_context(|| format!("cannot set the limits of the cgroup {path}"))
 }
 
-fn set(cgroup: &Cgroup, path: &str, limits: &Limits) -> anyhow::Result<()> {
+fn cpu_shares(limits: &Limits) -> u64 {
+    (limits.cpu_request_millis.saturating_mul(1024) / 1000).clamp(2, 262_144) as u64
+}
+
+pub(super) fn cpu_weight(limits: &Limits) -> u64 {
+    1 + (cpu_shares(limits) - 2) * 9999 / 262_142
+}
+
+pub(super) fn cpu_quota_micros(limit_millis: i64) -> i64 {
+    (limit_millis.saturating_mul(CPU_PERIOD_MICROS) / 1000).max(1000)
+}
+
+fn set(cgroup: &Cgroup, limits: &Limits) -> anyhow::Result<()> {
     let cpu: &CpuController = cgroup.controller_of().context("it has no cpu controller")?;
-    let shares = (limits.cpu_request_millis.saturating_mul(1024) / 1000).clamp(2, 262_144) as u64;
-    cpu.set_shares(if cgroup.v2() { 1 + (shares - 2) * 9999 / 262_142 } else { shares })?;
+    cpu.set_shares(if cgroup.v2() { cpu_weight(limits) } else { cpu_shares(limits) })?;
     if let Some(millis) = limits.cpu_limit_millis {
-        let quota = (millis.saturating_mul(CPU_PERIOD_MICROS) / 1000).max(1000);
-        cpu.set_cfs_quota_and_period(Some(quota), Some(CPU_PERIOD_MICROS as u64))?;
+        cpu.set_cfs_quota_and_period(Some(cpu_quota_micros(millis)), Some(CPU_PERIOD_MICROS as u64))?;
     }
     if let Some(bytes) = limits.memory_bytes {
         let memory: &MemController = cgroup.controller_of().context("it has no memory controller")?;
@@ -40,8 +60,12 @@ fn set(cgroup: &Cgroup, path: &str, limits: &Limits) -> anyhow::Result<()> {
         let pids: &PidController = cgroup.controller_of().context("it has no pids controller")?;
         pids.set_pid_max(MaxValue::Value(most))?;
     }
+    Ok(())
+}
+
+fn set_huge_pages(path: &str, limits: &Limits) -> anyhow::Result<()> {
     if let Some(granted) = &limits.huge_pages {
-        let suffix = if cgroup.v2() { "max" } else { "limit_in_bytes" };
+        let suffix = if super::is_v2() { "max" } else { "limit_in_bytes" };
         for size in huge_page_pools().keys() {
             let file = folder("hugetlb", path).join(format!("hugetlb.{}.{suffix}", page_size_name(*size)));
             if file.exists() {

@@ -3,6 +3,8 @@
 pub(crate) mod devices;
 pub mod host;
 mod limits;
+pub mod systemd;
+mod timing;
 mod usage;
 
 use std::path::{Path, PathBuf};
@@ -16,6 +18,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 pub use self::limits::{apply, huge_page_pools};
+pub use self::timing::timings;
 pub use self::usage::{machine_usage, usage};
 
 pub const ROOT: &str = "/sys/fs/cgroup";
@@ -52,7 +55,41 @@ pub fn processes(folder: &Path) -> io::Result<Vec<i32>> {
 
 /// Kills everything in the cgroup and beneath it, and removes it. This blocks.
 pub fn remove(path: &str) -> io::Result<()> {
-    folders(path)?.iter().try_for_each(|folder| remove_folder(folder))
+    let folders = folders(path)?;
+    if folders.is_empty() {
+        return Ok(());
+    }
+    timing::timed("destroy", || {
+        folders.iter().try_for_each(|folder| remove_folder(folder))?;
+        systemd::slice(path).map_or(Ok(()), systemd::remove).map_err(io::Error::other)
+    })
+}
+
+/// The cgroup of one container, or helper, of the pod that has the cgroup `pod`.
+pub fn within_pod(pod: &str, name: &str) -> String {
+    match systemd::slice(pod) {
+        Some(slice) => format!("{pod}/{}/{name}", systemd::scope_of(slice)),
+        None => format!("{pod}/{name}"),
+    }
+}
+
+/// Where a pod's supervisor lives: in a cgroup that all share or, beneath a slice, in the pod's scope.
+pub(crate) struct SupervisorPlace {
+    path: String,
+    _founder: Option<systemd::Founder>,
+}
+
+impl SupervisorPlace {
+    /// This blocks.
+    pub fn prepare(pod: &str, shared: &str) -> anyhow::Result<Self> {
+        let Some(slice) = systemd::slice(pod) else { return Ok(Self { path: shared.into(), _founder: None }) };
+        let path = within_pod(pod, "supervisor");
+        Ok(Self { _founder: Some(systemd::start_scope(slice, &Path::new(ROOT).join(&path))?), path })
+    }
+
+    pub fn admit(self, pid: u32) -> io::Result<()> {
+        folders(&self.path)?.iter().try_for_each(|folder| join(folder, pid))
+    }
 }
 
 /// Those that are forking just now may have children left.

@@ -24,11 +24,13 @@ fn entry(table: &str, name: &str) -> u64 {
 pub fn usage(path: &str) -> io::Result<Usage> {
     let text = |controller: &str, file: &str| read(folder(controller, path).join(file));
     let number = |controller, file| text(controller, file).map(|text| text.trim().parse::<u64>().unwrap_or(0));
-    let (cpu_nanos, memory_bytes, prefix, anonymous) = if is_v2() {
-        (entry(&text("cpu", "cpu.stat")?, "usage_usec") * 1000, number("memory", "memory.current")?, "", "anon")
+    let cpu = text("cpu", "cpu.stat").unwrap_or_default();
+    let (cpu_nanos, memory_bytes) = if is_v2() {
+        (entry(&cpu, "usage_usec") * 1000, number("memory", "memory.current")?)
     } else {
-        (number("cpuacct", "cpuacct.usage").unwrap_or(0), number("memory", "memory.usage_in_bytes")?, "total_", "rss")
+        (number("cpuacct", "cpuacct.usage").unwrap_or(0), number("memory", "memory.usage_in_bytes")?)
     };
+    let [prefix, anonymous, cache] = if is_v2() { ["", "anon", "file"] } else { ["total_", "rss", "cache"] };
     let memory = text("memory", "memory.stat")?;
     let stat = |name: &str| entry(&memory, &format!("{prefix}{name}"));
     Ok(Usage {
@@ -36,6 +38,10 @@ pub fn usage(path: &str) -> io::Result<Usage> {
         memory_bytes,
         working_set_bytes: memory_bytes.saturating_sub(stat("inactive_file")),
         rss_bytes: stat(anonymous),
+        cache_bytes: stat(cache),
+        cpu_periods: entry(&cpu, "nr_periods"),
+        throttled_periods: entry(&cpu, "nr_throttled"),
+        throttled_nanos: if is_v2() { entry(&cpu, "throttled_usec") * 1000 } else { entry(&cpu, "throttled_time") },
         page_faults: stat("pgfault"),
         major_page_faults: stat("pgmajfault"),
         processes: number("pids", "pids.current").unwrap_or(0),
@@ -55,8 +61,10 @@ pub fn machine_usage() -> io::Result<Usage> {
         memory_bytes: bytes("MemTotal:").saturating_sub(bytes("MemFree:")),
         working_set_bytes: bytes("MemTotal:").saturating_sub(bytes("MemAvailable:")),
         rss_bytes: bytes("AnonPages:"),
+        cache_bytes: bytes("Cached:"),
         page_faults: entry(&faults, "pgfault"),
         major_page_faults: entry(&faults, "pgmajfault"),
         processes: load.split([' ', '/']).nth(4).and_then(|threads| threads.parse().ok()).unwrap_or(0),
+        ..Usage::default()
     })
 }

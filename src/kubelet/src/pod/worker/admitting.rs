@@ -64,7 +64,8 @@ impl Worker {
 
     /// It comes before the last status, on which the scheduler may at once send another pod.
     pub(super) async fn release(&mut self) -> anyhow::Result<()> {
-        let (files, cgroup) = (Files::of(&self.kubelet.config, self.uid()), qos::cgroup(&self.pod));
+        let (files, cgroup) =
+            (Files::of(&self.kubelet.config, self.uid()), qos::cgroup(&self.pod, &self.kubelet.config.settings));
         spawn_blocking(move || cgroups::remove(&cgroup).and_then(|()| files.remove_volumes())).await??;
         (self.standing, self.volumes) = (Standing::Released, Default::default());
         // The next eviction waits until this pod's files are gone too.

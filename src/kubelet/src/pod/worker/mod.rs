@@ -1,6 +1,7 @@
 //! The task that carries out a pod's plans and reports its status.
 
 mod admitting;
+mod halting;
 mod mirror;
 mod pulling;
 mod reporting;
@@ -60,16 +61,18 @@ pub async fn work(
         next_mirror_at: Timestamp::MIN,
         volumes: Volumes::default(),
     };
-    for failures in 1.. {
-        let problem = match catch_panic(worker.run()).await {
-            Ok(Ok(())) => return,
-            Ok(Err(error)) => format!("{error:#}"),
-            Err(panic) => panic,
-        };
-        tracing::warn!("pod {}: {problem}", worker.pod.meta().key);
-        worker.warn("", "FailedSync", problem);
-        sleep(back_off(failures, Duration::from_millis(200), Duration::from_secs(60))).await;
+    let mut halt = worker.kubelet.halt.subscribe(&worker.pod);
+    // Whatever is cut short here is taken up at the next start, as after any stop of the daemon.
+    tokio::select! {
+        biased;
+        _ = async { halt.wait_for(|is_ordered| *is_ordered).await.map(drop) } => {}
+        () = worker.persist() => return,
     }
+    if let Err(error) = Box::pin(worker.halt()).await {
+        tracing::warn!("cannot stop the pod {}: {error:#}", worker.pod.meta().key);
+    }
+    drop(halt);
+    std::future::pending().await
 }
 
 /// Removes everything that the node has of a pod.
@@ -117,6 +120,19 @@ struct Worker {
 }
 
 impl Worker {
+    async fn persist(&mut self) {
+        for failures in 1.. {
+            let problem = match catch_panic(self.run()).await {
+                Ok(Ok(())) => return,
+                Ok(Err(error)) => format!("{error:#}"),
+                Err(panic) => panic,
+            };
+            tracing::warn!("pod {}: {problem}", self.pod.meta().key);
+            self.warn("", "FailedSync", problem);
+            sleep(back_off(failures, Duration::from_millis(200), Duration::from_secs(60))).await;
+        }
+    }
+
     async fn run(&mut self) -> anyhow::Result<()> {
         loop {
             let Desired { pod, removed, ending, .. } = self.desired.borrow_and_update().clone();
@@ -312,8 +328,12 @@ impl Worker {
         if is_static(&self.pod) {
             return Ok(());
         }
-        let at_once = DeleteOptions { grace_seconds: Some(0), ..DeleteOptions::default() };
-        match self.kubelet.client.call(Request::delete(Pod::resource(), self.pod.meta(), at_once)).await {
+        match self
+            .kubelet
+            .client
+            .call(Request::delete(Pod::resource(), self.pod.meta(), DeleteOptions::at_once()))
+            .await
+        {
             Err(error) if !error.is_not_found() && !error.is_conflict() => Err(error.into()),
             _ => Ok(()),
         }

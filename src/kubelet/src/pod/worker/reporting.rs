@@ -55,7 +55,7 @@ impl Worker {
         }
         let version = self.kubelet.runtime.version();
         let facts = Facts {
-            node_addresses: &self.kubelet.config.node_addresses,
+            node_addresses: &self.kubelet.config.addresses(),
             runtime: version.split(':').next().unwrap_or_default(),
             granted: &self.granted,
             sizing: &self.sizing,

@@ -94,7 +94,7 @@ impl Worker {
     }
 
     pub(super) async fn limit_pod(&mut self, limits: Limits) -> anyhow::Result<()> {
-        let (cgroup, own) = (qos::cgroup(&self.pod), limits.clone());
+        let (cgroup, own) = (qos::cgroup(&self.pod, &self.kubelet.config.settings), limits.clone());
         spawn_blocking(move || cgroups::apply(&cgroup, &own)).await??;
         self.pod_limits = Some(limits);
         Ok(())

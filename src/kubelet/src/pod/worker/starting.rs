@@ -39,7 +39,7 @@ impl Worker {
     /// The node's, while the pod has none of its own.
     pub(super) fn addresses(&self) -> Vec<std::net::IpAddr> {
         let own = Some(self.sandbox.borrow().addresses.clone()).filter(|own| !own.is_empty());
-        own.unwrap_or_else(|| self.kubelet.config.node_addresses.clone())
+        own.unwrap_or_else(|| self.kubelet.config.addresses())
     }
 
     pub(super) async fn sync_volumes(&mut self) -> anyhow::Result<()> {
@@ -74,7 +74,7 @@ impl Worker {
                 .filter_map(forwarded)
                 .collect(),
             sysctls: sysctls::of(&self.pod, &node.settings.allowed_unsafe_sysctls)?,
-            cgroup: qos::cgroup(&self.pod),
+            cgroup: qos::cgroup(&self.pod, &self.kubelet.config.settings),
         };
         self.kubelet.runtime.run_sandbox(config).await
     }

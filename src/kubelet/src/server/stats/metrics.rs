@@ -5,7 +5,6 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use coracle_api::access::OrEmpty;
 use coracle_api::time::{self, Timestamp};
 use coracle_runtime::{Usage, cgroups};
 
@@ -40,11 +39,15 @@ impl Page {
         for (name, value) in [
             ("container_memory_usage_bytes", usage.memory_bytes),
             ("container_memory_rss", usage.rss_bytes),
+            ("container_memory_cache", usage.cache_bytes),
+            ("container_cpu_cfs_periods_total", usage.cpu_periods),
+            ("container_cpu_cfs_throttled_periods_total", usage.throttled_periods),
             ("container_threads", usage.processes),
             ("container_last_seen", at.as_second() as u64),
         ] {
             self.add(name, labels, value as f64, Some(at));
         }
+        self.add("container_cpu_cfs_throttled_seconds_total", labels, usage.throttled_nanos as f64 / 1e9, Some(at));
         for (kind, count) in [("pgfault", usage.page_faults), ("pgmajfault", usage.major_page_faults)] {
             let labels = [labels, &[("failure_type", kind), ("scope", "container")]].concat();
             self.add("container_memory_failures_total", &labels, count as f64, Some(at));
@@ -86,7 +89,7 @@ pub async fn cadvisor(kubelet: &Kubelet) -> anyhow::Result<String> {
     page.add("machine_memory_bytes", &[], machine::memory() as f64, None);
     page.add_cgroup(&[("id", "/")], &cgroups::machine_usage()?, time::now());
     for measured in measure_pods(kubelet, false).await {
-        let (cgroup, at) = (format!("/{}", qos::cgroup(&measured.pod)), measured.at);
+        let (cgroup, at) = (format!("/{}", qos::cgroup(&measured.pod, &kubelet.config.settings)), measured.at);
         let of_pod = [&pod_labels(&measured)[..], &[("id", &cgroup)]].concat();
         page.add_cgroup(&of_pod, &measured.usage.pod, at);
         for link in &measured.usage.interfaces {
@@ -101,7 +104,7 @@ pub async fn cadvisor(kubelet: &Kubelet) -> anyhow::Result<String> {
             }
         }
         for container in &measured.usage.containers {
-            let (state, cgroup) = (&container.state, format!("{cgroup}/{}", container.state.id));
+            let (state, cgroup) = (&container.state, cgroups::within_pod(&cgroup, &container.state.id));
             let own = [
                 ("container", &*state.labels.name),
                 ("image", &state.labels.image),
@@ -111,7 +114,7 @@ pub async fn cadvisor(kubelet: &Kubelet) -> anyhow::Result<String> {
             let labels = [&pod_labels(&measured)[..], &own].concat();
             page.add_cgroup(&labels, &container.usage, at);
             page.add("container_start_time_seconds", &labels, seconds(state.started), None);
-            let limit = super::memory_limit(measured.pod.spec.or_empty(), &state.labels.name);
+            let limit = super::container_limits(&measured.pod, &state.labels.name).memory_bytes;
             page.add("container_spec_memory_limit_bytes", &labels, limit.unwrap_or(0) as f64, None);
         }
     }
@@ -163,5 +166,5 @@ pub fn own(kubelet: &Kubelet) -> String {
         page.add("process_resident_memory_bytes", &[], process.resident_bytes as f64, None);
         page.add("process_open_fds", &[], process.open_descriptors as f64, None);
     }
-    page.text()
+    page.text() + &cgroups::timings()
 }

@@ -6,11 +6,11 @@ pub mod summary;
 use coracle_api::View;
 use coracle_api::access::OrEmpty;
 use coracle_api::time::{self, Timestamp};
-use coracle_api::types::core::v1::{Pod, PodSpec};
+use coracle_api::types::core::v1::Pod;
 use coracle_host::files::{self, DiskUsage};
-use coracle_runtime::{ContainerState, SandboxUsage};
+use coracle_runtime::{ContainerState, Limits, SandboxUsage};
 
-use crate::Kubelet;
+use crate::{Kubelet, qos};
 
 struct Measured {
     pod: View<Pod>,
@@ -30,17 +30,11 @@ async fn measure_pods(kubelet: &Kubelet, with_layers: bool) -> Vec<Measured> {
 }
 
 fn log_usage(container: &ContainerState) -> DiskUsage {
-    total(coracle_runtime::log_files(&container.log).iter().map(|file| files::disk_usage(file)))
+    coracle_runtime::log_files(&container.log).iter().map(|file| files::disk_usage(file)).sum()
 }
 
-fn total(parts: impl IntoIterator<Item = DiskUsage>) -> DiskUsage {
-    let add =
-        |sum: DiskUsage, part: DiskUsage| DiskUsage { bytes: sum.bytes + part.bytes, inodes: sum.inodes + part.inodes };
-    parts.into_iter().fold(DiskUsage::default(), add)
-}
-
-fn memory_limit(spec: &PodSpec, container: &str) -> Option<i64> {
-    let mut all = spec.containers.iter().chain(spec.init_containers.or_empty());
-    let limits = &all.find(|own| own.name == container)?.resources.as_ref()?.limits;
-    coracle_api::pod::amounts(limits).get("memory").map(|amount| amount.units())
+fn container_limits(pod: &Pod, container: &str) -> Limits {
+    let spec = pod.spec.or_empty();
+    let own = spec.containers.iter().chain(spec.init_containers.or_empty()).find(|own| own.name == container);
+    own.map(|own| qos::container_limits(pod, own.resources.or_empty())).unwrap_or_default()
 }

@@ -11,7 +11,7 @@ use coracle_runtime::{ContainerUsage, InterfaceUsage, Usage, cgroups};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::{Measured, log_usage, measure_pods, memory_limit, total};
+use super::{Measured, container_limits, log_usage, measure_pods};
 use crate::Kubelet;
 use crate::machine::{self, Space};
 
@@ -84,7 +84,8 @@ impl Report<'_> {
         let (config, usage) = (&self.kubelet.config, cgroups::machine_usage()?);
         let mut node = self.consumer("node", booted, &usage, Some(machine::memory()));
         let allocatable = machine::allocatable(config).get("memory").map(|amount| amount.units());
-        let mut pods = self.consumer("pods", booted, &cgroups::usage("kubepods")?, allocatable);
+        let mut pods =
+            self.consumer("pods", booted, &cgroups::usage(&crate::qos::all_pods(&config.settings))?, allocatable);
         pods["name"] = "pods".into();
         (node["nodeName"], node["systemContainers"]) = (json!(config.node_name), json!([pods]));
         if let Some(disk) = self.disk {
@@ -99,14 +100,15 @@ impl Report<'_> {
     }
 
     fn pod(&mut self, Measured { pod, usage, .. }: &Measured) -> Value {
-        let (meta, spec) = (pod.meta(), pod.spec.or_empty());
+        let meta = pod.meta();
         let started = pod.status.or_empty().start_time.as_ref().map_or(self.now, |time| time.0);
-        let limits = spec.containers.iter().map(|container| memory_limit(spec, &container.name));
-        let mut entry = self.consumer(&meta.uid, started, &usage.pod, limits.sum());
+        let limits = crate::qos::pod_limits(pod, &self.kubelet.config.settings);
+        let mut entry = self.consumer(&meta.uid, started, &usage.pod, limits.memory_bytes);
         entry["podRef"] = json!({"name": *meta.key.name, "namespace": *meta.key.namespace, "uid": meta.uid});
         let mut on_disk = Vec::new();
         let describe = |ContainerUsage { state, usage, layer }: &ContainerUsage| {
-            let mut entry = self.consumer(&state.id, state.started, usage, memory_limit(spec, &state.labels.name));
+            let mut entry =
+                self.consumer(&state.id, state.started, usage, container_limits(pod, &state.labels.name).memory_bytes);
             entry["name"] = json!(state.labels.name);
             if let Some(disk) = self.disk {
                 let logs = log_usage(state);
@@ -119,7 +121,7 @@ impl Report<'_> {
         let Some(disk) = self.disk else { return entry };
         let describe = |volume: crate::VolumeUsage| {
             let mut entry = self.storage(volume.space, volume.used);
-            let is_scratch = spec.volumes.or_empty().iter().any(|own| {
+            let is_scratch = pod.spec.or_empty().volumes.or_empty().iter().any(|own| {
                 own.name == volume.name && own.empty_dir.as_ref().is_some_and(|it| it.medium.or_empty().is_empty())
             });
             on_disk.extend(is_scratch.then_some(volume.used));
@@ -129,7 +131,7 @@ impl Report<'_> {
             entry
         };
         entry["volume"] = self.kubelet.volume_usage(pod).into_iter().map(describe).collect();
-        entry["ephemeral-storage"] = self.storage(disk, total(on_disk));
+        entry["ephemeral-storage"] = self.storage(disk, on_disk.into_iter().sum());
         entry["process_stats"] = json!({"process_count": usage.pod.processes});
         // The default interface's figures stand beside the list.
         let mut network =

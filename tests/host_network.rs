@@ -54,4 +54,15 @@ fn a_machine_with_no_network_runs_its_services_and_uses_a_link_that_comes_later(
     assert_eq!(cluster.on_node(&curl("-k https://10.43.0.1/readyz")), "ok");
     cluster.on_node("ip address add 192.0.2.10/24 dev eth0");
     assert_eq!(Outside::attach(&cluster).fetch(&format!("192.0.2.10:{}", spec["ports"][0]["nodePort"])), "one");
+
+    let field = |what: &str, path: &str| cluster.kubectl(&format!("get {what} -o jsonpath={{{path}}}"));
+    answers("192.0.2.10", || field("node test", ".status.addresses[0].address"));
+    answers("192.0.2.10", || field("endpointslice kubernetes", ".endpoints[0].addresses[0]"));
+    answers("192.0.2.10", || field("pod one", ".status.hostIP"));
+    for port in [6443, 10250] {
+        answers("ok", || {
+            cluster.try_kubectl(&format!("--server=https://192.0.2.10:{port} get --raw /healthz"), "").stdout
+        });
+    }
+    assert_eq!(field("pod one", ".status.containerStatuses[0].restartCount"), "0");
 }

@@ -8,6 +8,7 @@ mod access;
 mod addons;
 mod admission;
 mod api;
+mod care;
 mod clients;
 mod controllers;
 mod description;

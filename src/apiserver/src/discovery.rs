@@ -73,7 +73,7 @@ pub fn version() -> Value {
 
 /// `/api`
 pub fn core_versions(api: &Api) -> Value {
-    let address = std::net::SocketAddr::new(api.config.advertise_address, api.config.port);
+    let address = api.advertised();
     json!({"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": [{"clientCIDR": "0.0.0.0/0", "serverAddress": address}]})
 }
 

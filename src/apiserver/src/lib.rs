@@ -15,7 +15,7 @@ mod registry;
 mod services;
 
 use std::collections::HashMap;
-use std::net::IpAddr;
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -33,14 +33,16 @@ pub use flow::FlowSettings;
 pub use http::serve;
 use ipnet::IpNet;
 use parking_lot::RwLock;
+use tokio::sync::watch;
 
 pub struct Config {
     /// One for each family, the main one first.
     pub service_ranges: Vec<IpNet>,
     pub node_ports: RangeInclusive<u16>,
     /// Where pods reach this server.
-    pub advertise_address: IpAddr,
-    pub port: u16,
+    pub advertised: watch::Receiver<SocketAddr>,
+    /// How long a pod stays by default on a node that is not ready, and on one that is unreachable.
+    pub toleration_seconds: [u32; 2],
     pub access: Settings,
     pub flow: FlowSettings,
     pub audit: Option<Arc<Audit>>,
@@ -99,6 +101,14 @@ impl Api {
     /// The controllers that need this server's keys.
     pub fn controllers(&self) -> Vec<Arc<dyn Controller>> {
         vec![Arc::new(access::authentication::legacy_token::TokenSecrets(self.authorities.clone()))]
+    }
+
+    fn advertised(&self) -> SocketAddr {
+        *self.config.advertised.borrow()
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
     }
 
     pub fn authorities(&self) -> &Arc<Authorities> {

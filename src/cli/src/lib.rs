@@ -1,17 +1,25 @@
 //! The command line, and the wiring of components into a server.
 
+mod admin;
+mod certificate;
 mod demo;
 mod dev;
 mod image;
 mod ipc;
+mod kubeconfig;
+mod logging;
 mod proxy;
 mod secrets_encrypt;
 mod server;
+mod snapshot;
+mod status;
+mod table;
 
+use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 #[derive(Parser)]
 #[command(args_override_self = true, name = "coracle", about = "Kubernetes as one static binary", version = version())]
@@ -23,7 +31,26 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Run a cluster on this machine
-    Server(Box<server::Options>),
+    Server(server::config::Flags),
+    /// Show the running server's components, nodes, certificates, store and last snapshot
+    Status(status::Options),
+    /// Run the official kubectl on this machine's cluster
+    #[command(disable_help_flag = true)]
+    Kubectl {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Print a new kubeconfig for the cluster's admin
+    Kubeconfig(kubeconfig::Options),
+    /// Check and replace certificates and authorities
+    Certificate(certificate::Options),
+    /// Save and restore the cluster's state
+    #[command(alias = "etcd-snapshot")]
+    Snapshot(snapshot::Options),
+    /// Stop this machine's pods gracefully, before it goes down; they run again when the server next starts
+    StopPods(admin::Place),
+    /// Print the completions for a shell
+    Completion { shell: clap_complete::Shell },
     /// Manage this machine's container images
     Image(image::Options),
     /// Run only the Service proxy, beside a server that has --disable-kube-proxy
@@ -61,7 +88,18 @@ pub fn main() -> ExitCode {
 fn run(command: Command) -> anyhow::Result<()> {
     coracle_pki::install_tls_provider();
     match command {
-        Command::Server(options) => server::run(*options),
+        Command::Server(_) => server::run(server::config::load(std::env::args_os().skip(2).collect())?),
+        Command::Status(options) => status::run(options),
+        Command::Kubectl { arguments } => kubeconfig::kubectl(arguments),
+        Command::Kubeconfig(options) => kubeconfig::print(options),
+        Command::Certificate(options) => certificate::run(options),
+        Command::Snapshot(options) => snapshot::run(options),
+        Command::StopPods(place) => admin::ask(&place.options()?, &admin::Request::StopPods),
+        Command::Completion { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "coracle", &mut script);
+            print(script)
+        }
         Command::Image(options) => image::run(options),
         Command::Proxy(options) => proxy::run(options),
         Command::SecretsEncrypt(options) => secrets_encrypt::run(options),
@@ -102,5 +140,5 @@ fn print(text: impl AsRef<[u8]>) -> anyhow::Result<()> {
 
 #[test]
 fn the_command_line_is_consistent() {
-    <Arguments as clap::CommandFactory>::command().debug_assert();
+    Arguments::command().debug_assert();
 }

@@ -31,9 +31,8 @@ pub struct Options {
     /// The node's name [default: the host name]
     #[arg(long, env = "CORACLE_NODE_NAME")]
     node_name: Option<String>,
-    /// Log details
-    #[arg(long, env = "CORACLE_DEBUG")]
-    debug: bool,
+    #[command(flatten)]
+    logs: crate::logging::LogOptions,
 }
 
 pub fn run(options: Options) -> anyhow::Result<()> {
@@ -44,7 +43,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
         return ready;
     }
     ready.context("run `coracle proxy --init-only` as root first")?;
-    crate::server::start_logging(options.debug);
+    options.logs.start()?;
     crate::block_on(async {
         let (stop, tasks) = (crate::stop_signal()?, Tasks::default());
         tokio::select! {

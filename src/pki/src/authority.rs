@@ -1,25 +1,33 @@
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use coracle_api::time::Timestamp;
 use coracle_host::files::{self, At};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose, SerialNumber,
+    KeyUsagePurpose, PublicKeyData, SerialNumber,
 };
 use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use time::{Duration, OffsetDateTime};
+use x509_parser::parse_x509_certificate;
 
-use crate::Error;
+use crate::certificate::{certificates, is_root, to_pem};
+use crate::{Error, keys};
 
-const AUTHORITY_LIFE: Duration = Duration::days(3650);
-const LEAF_LIFE: Duration = Duration::days(365);
+pub(crate) const AUTHORITY_LIFE: Duration = Duration::days(3650);
+/// The common names of the authorities that we make begin with it.
+pub(crate) const OWN_PREFIX: &str = "coracle-";
 /// So that a client whose clock is a little behind accepts a new certificate.
 const BACKDATE: Duration = Duration::hours(1);
 
 pub struct Authority {
+    /// Its own certificate first; then those above it, and those of the authorities that it has replaced.
     pub certificate_pem: String,
+    /// Of the certificates that it issues.
+    pub leaf_life: std::time::Duration,
     pub(crate) issuer: Issuer<'static, KeyPair>,
+    /// What a peer that knows only a root needs beside a leaf.
+    intermediates_pem: String,
 }
 
 /// A certificate and its key, in PEM.
@@ -34,26 +42,13 @@ impl Credential {
     }
 }
 
-pub(crate) fn certificates(pem: &str) -> Vec<CertificateDer<'static>> {
-    CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect()
-}
-
-fn load_key(path: &Path) -> Result<KeyPair, Error> {
-    let pem = fs::read_to_string(path).map_err(|error| Error::damaged(path, error))?;
-    KeyPair::from_pem(&pem).map_err(|error| Error::damaged(path, error))
-}
-
-pub(crate) fn load_or_create_key(path: &Path) -> Result<KeyPair, Error> {
-    if !path.try_exists().at(path)? {
-        files::replace_durably(path, KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?.serialize_pem(), 0o600)?;
-    }
-    load_key(path)
+pub(crate) fn date(time: Timestamp) -> OffsetDateTime {
+    OffsetDateTime::UNIX_EPOCH + Duration::seconds(time.as_second())
 }
 
 pub(crate) fn parameters(common_name: &str, life: Duration, hosts: &[String]) -> Result<CertificateParams, Error> {
-    let mut parameters = CertificateParams::new(hosts)?;
-    let now = OffsetDateTime::UNIX_EPOCH + Duration::seconds(coracle_api::time::now().as_second());
-    (parameters.not_before, parameters.not_after) = (now - BACKDATE, now + life);
+    let (mut parameters, now) = (CertificateParams::new(hosts)?, date(coracle_api::time::now()));
+    (parameters.not_before, parameters.not_after) = (now - BACKDATE, now.saturating_add(life));
     parameters.serial_number = Some(SerialNumber::from_slice(&(rand::random::<u128>() >> 1).to_be_bytes()));
     parameters.distinguished_name = DistinguishedName::new();
     parameters.distinguished_name.push(DnType::CommonName, common_name);
@@ -61,42 +56,85 @@ pub(crate) fn parameters(common_name: &str, life: Duration, hosts: &[String]) ->
     Ok(parameters)
 }
 
+pub(crate) fn authority_parameters(common_name: &str) -> Result<CertificateParams, Error> {
+    let mut parameters = parameters(common_name, AUTHORITY_LIFE, &[])?;
+    parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    parameters.key_usages.push(KeyUsagePurpose::KeyCertSign);
+    Ok(parameters)
+}
+
+pub(crate) fn new_common_name(name: &str) -> String {
+    format!("{OWN_PREFIX}{name}@{}", coracle_api::time::now().as_millisecond())
+}
+
+/// Of the certificate and the key.
+pub(crate) fn paths(folder: &Path, name: &str) -> [PathBuf; 2] {
+    ["crt", "key"].map(|extension| folder.join(format!("{name}.{extension}")))
+}
+
+/// Why peers would refuse what `key` signs under the certificate `der`.
+fn check_pair(der: &[u8], key: &KeyPair) -> Result<(), &'static str> {
+    let (_, parsed) = parse_x509_certificate(der).map_err(|_| "it is not a certificate")?;
+    let mut kinds = std::collections::HashSet::new();
+    if !parsed.is_ca() {
+        Err("it is not an authority's certificate (basicConstraints lacks CA:TRUE)")
+    } else if parsed.public_key().subject_public_key.data != key.der_bytes() {
+        Err("its first certificate does not belong to the key beside it")
+    } else if !parsed.subject().iter_attributes().all(|attribute| kinds.insert(attribute.attr_type().to_id_string())) {
+        Err("its subject repeats an attribute, which Coracle cannot name as an issuer; use an intermediate authority")
+    } else {
+        Ok(())
+    }
+}
+
 impl Authority {
-    pub(crate) fn load_or_create(folder: &Path, name: &str) -> Result<Self, Error> {
-        let (certificate_path, key_path) = (folder.join(format!("{name}.crt")), folder.join(format!("{name}.key")));
+    pub(crate) fn create_if_missing(folder: &Path, name: &str) -> Result<(), Error> {
+        let [certificate_path, key_path] = paths(folder, name);
         // The key is written first, so a certificate without one is damage and not an interrupted start.
         if !certificate_path.try_exists().at(&certificate_path)? {
-            let common_name = format!("coracle-{name}@{}", coracle_api::time::now().as_second());
-            let mut parameters = parameters(&common_name, AUTHORITY_LIFE, &[])?;
-            parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-            parameters.key_usages.push(KeyUsagePurpose::KeyCertSign);
-            let certificate = parameters.self_signed(&load_or_create_key(&key_path)?)?;
+            keys::create_if_missing(&key_path)?;
+            let certificate = authority_parameters(&new_common_name(name))?.self_signed(&keys::load(&key_path)?.0)?;
             files::replace_durably(&certificate_path, certificate.pem(), 0o644)?;
         }
-        let certificate_pem = fs::read_to_string(&certificate_path).at(&certificate_path)?;
-        let issuer = Issuer::from_ca_cert_pem(&certificate_pem, load_key(&key_path)?)
-            .map_err(|error| Error::damaged(&certificate_path, error))?;
-        Ok(Self { certificate_pem, issuer })
+        Ok(())
+    }
+
+    pub(crate) fn load(folder: &Path, name: &str) -> Result<Self, Error> {
+        let [path, key_path] = paths(folder, name);
+        let (certificate_pem, (key, _)) = (fs::read_to_string(&path).at(&path)?, keys::load(&key_path)?);
+        let all = certificates(&certificate_pem);
+        let own = all.first().ok_or_else(|| Error::damaged(&path, "it holds no PEM certificate"))?;
+        check_pair(own, &key).map_err(|why| Error::damaged(&path, why))?;
+        Ok(Self {
+            issuer: Issuer::from_ca_cert_der(own, key).map_err(|error| Error::damaged(&path, error))?,
+            intermediates_pem: all.iter().filter(|der| !is_root(der)).map(|der| to_pem(der)).collect(),
+            leaf_life: std::time::Duration::from_secs(365 * 86_400),
+            certificate_pem,
+        })
     }
 
     /// `hosts` are DNS names and IP addresses.
     pub fn issue_server(&self, common_name: &str, hosts: &[String]) -> Result<Credential, Error> {
-        self.issue(parameters(common_name, LEAF_LIFE, hosts)?, ExtendedKeyUsagePurpose::ServerAuth)
+        self.issue(self.leaf(common_name, hosts)?, ExtendedKeyUsagePurpose::ServerAuth)
     }
 
     pub fn issue_client(&self, user: &str, group: &str) -> Result<Credential, Error> {
-        let mut parameters = parameters(user, LEAF_LIFE, &[])?;
+        let mut parameters = self.leaf(user, &[])?;
         parameters.distinguished_name.push(DnType::OrganizationName, group);
         self.issue(parameters, ExtendedKeyUsagePurpose::ClientAuth)
+    }
+
+    fn leaf(&self, common_name: &str, hosts: &[String]) -> Result<CertificateParams, Error> {
+        parameters(common_name, self.leaf_life.try_into().unwrap_or(AUTHORITY_LIFE), hosts)
     }
 
     fn issue(&self, mut parameters: CertificateParams, purpose: ExtendedKeyUsagePurpose) -> Result<Credential, Error> {
         parameters.extended_key_usages = vec![purpose];
         parameters.is_ca = IsCa::ExplicitNoCa;
         parameters.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+        let key = keys::generate()?;
         Ok(Credential {
-            certificate_pem: parameters.signed_by(&key, &self.issuer)?.pem(),
+            certificate_pem: parameters.signed_by(&key, &self.issuer)?.pem() + &self.intermediates_pem,
             key_pem: key.serialize_pem(),
         })
     }

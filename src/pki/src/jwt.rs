@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use coracle_api::json::{self, Json};
 use rcgen::PublicKeyData;
 use ring::rand::SystemRandom;
-use ring::signature::{self, EcdsaKeyPair, KeyPair, RsaPublicKeyComponents, UnparsedPublicKey};
+use ring::signature::{self, EcdsaKeyPair, KeyPair, RsaKeyPair, RsaPublicKeyComponents, UnparsedPublicKey};
 use serde_json::{Value, json};
 
 use crate::Error;
@@ -12,29 +12,58 @@ use crate::Error;
 /// What [`Token::is_signed_by`] can check.
 pub const ALGORITHMS: [&str; 8] = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384"];
 
-/// An ECDSA P-256 key that signs tokens.
+enum Pair {
+    Elliptic(EcdsaKeyPair),
+    Rsa(RsaKeyPair),
+}
+
+impl Pair {
+    /// With its public half, as a JSON Web Key.
+    fn new(key: &rcgen::KeyPair) -> Result<(Self, Value), &'static str> {
+        let (der, algorithm) = (key.serialize_der(), &signature::ECDSA_P256_SHA256_FIXED_SIGNING);
+        // Kubernetes' controller manager names the keys of the tokens that it signs in the same way.
+        let id = BASE64.encode(crate::sha256(&key.subject_public_key_info()));
+        if let Ok(pair) = EcdsaKeyPair::from_pkcs8(algorithm, &der, &SystemRandom::new()) {
+            let [x, y] = [1..33, 33..65].map(|half| BASE64.encode(&pair.public_key().as_ref()[half]));
+            let public = json!({"use": "sig", "kty": "EC", "kid": id, "crv": "P-256", "alg": "ES256", "x": x, "y": y});
+            return Ok((Self::Elliptic(pair), public));
+        }
+        let pair = RsaKeyPair::from_pkcs8(&der).map_err(|_| "a key for tokens must be ECDSA P-256 or RSA")?;
+        let RsaPublicKeyComponents::<Vec<u8>> { n, e } = pair.public().into();
+        let public = json!({"use": "sig", "kty": "RSA", "kid": id, "alg": "RS256", "n": BASE64.encode(n), "e": BASE64.encode(e)});
+        Ok((Self::Rsa(pair), public))
+    }
+
+    fn sign(&self, message: &[u8]) -> Result<Vec<u8>, ring::error::Unspecified> {
+        match self {
+            Self::Elliptic(pair) => Ok(pair.sign(&SystemRandom::new(), message)?.as_ref().to_vec()),
+            Self::Rsa(pair) => {
+                let mut signature = vec![0; pair.public().modulus_len()];
+                pair.sign(&signature::RSA_PKCS1_SHA256, &SystemRandom::new(), message, &mut signature)
+                    .map(|()| signature)
+            }
+        }
+    }
+}
+
+/// The key that signs tokens.
 pub struct SigningKey {
-    pair: EcdsaKeyPair,
-    /// The public half, as a JSON Web Key.
-    pub public: Value,
+    pair: Pair,
+    /// As JSON Web Keys: its own public half, and then those of its predecessors, whose tokens still count.
+    pub trusted: Vec<Value>,
 }
 
 impl SigningKey {
-    pub(crate) fn new(key: &rcgen::KeyPair) -> Result<Self, &'static str> {
-        let algorithm = &signature::ECDSA_P256_SHA256_FIXED_SIGNING;
-        let pair = EcdsaKeyPair::from_pkcs8(algorithm, &key.serialize_der(), &SystemRandom::new())
-            .map_err(|_| "it is not an ECDSA P-256 key")?;
-        let (x, y) = pair.public_key().as_ref()[1..].split_at(32);
-        // Kubernetes' controller manager names the keys of the tokens that it signs in the same way.
-        let id = BASE64.encode(crate::sha256(&key.subject_public_key_info()));
-        let public = json!({"use": "sig", "kty": "EC", "kid": id, "crv": "P-256", "alg": "ES256", "x": BASE64.encode(x), "y": BASE64.encode(y)});
-        Ok(Self { pair, public })
+    pub(crate) fn new(key: &rcgen::KeyPair, former: &[rcgen::KeyPair]) -> Result<Self, &'static str> {
+        let (pair, public) = Pair::new(key)?;
+        let former = former.iter().map(|key| Pair::new(key).map(|(_, public)| public));
+        Ok(Self { pair, trusted: [Ok(public)].into_iter().chain(former).collect::<Result<_, _>>()? })
     }
 
     pub fn sign(&self, claims: &Value) -> Result<String, Error> {
-        let header = json!({"alg": "ES256", "kid": self.public["kid"]});
+        let header = json!({"alg": self.trusted[0]["alg"], "kid": self.trusted[0]["kid"]});
         let signed = [&header, claims].map(|part| BASE64.encode(json::to_bytes(part))).join(".");
-        let signature = self.pair.sign(&SystemRandom::new(), signed.as_bytes()).map_err(|_| Error::NoRandomness)?;
+        let signature = self.pair.sign(signed.as_bytes()).map_err(|_| Error::NoRandomness)?;
         Ok(format!("{signed}.{}", BASE64.encode(signature)))
     }
 }
@@ -106,7 +135,7 @@ mod tests {
     use super::*;
 
     fn key() -> SigningKey {
-        SigningKey::new(&rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap()).unwrap()
+        SigningKey::new(&crate::keys::generate().unwrap(), &[]).unwrap()
     }
 
     #[test]
@@ -114,11 +143,11 @@ mod tests {
         let (own, other) = (key(), key());
         let text = own.sign(&json!({"sub": "ada"})).unwrap();
         let token = Token::parse(&text).unwrap();
-        assert!(token.is_signed_by(&own.public) && !token.is_signed_by(&other.public));
+        assert!(token.is_signed_by(&own.trusted[0]) && !token.is_signed_by(&other.trusted[0]));
         for (index, part) in [(0, r#"{"alg":"none"}"#), (1, r#"{"sub":"root"}"#), (2, "")] {
             let mut parts: Vec<_> = text.split('.').map(String::from).collect();
             parts[index] = BASE64.encode(part);
-            assert!(!Token::parse(&parts.join(".")).unwrap().is_signed_by(&own.public), "part {index}");
+            assert!(!Token::parse(&parts.join(".")).unwrap().is_signed_by(&own.trusted[0]), "part {index}");
         }
     }
 

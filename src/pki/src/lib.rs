@@ -1,8 +1,11 @@
 //! The cluster's authorities, and the certificates and kubeconfigs that they issue.
 
 mod authority;
+mod certificate;
 pub mod jwt;
+mod keys;
 mod kubeconfig;
+mod rotation;
 mod signing_request;
 mod tls;
 mod version_one;
@@ -10,10 +13,16 @@ mod version_one;
 use std::path::Path;
 
 pub use authority::{Authority, Credential};
+pub use certificate::Summary;
 use coracle_host::files;
 pub use kubeconfig::kubeconfig;
+pub use rotation::Rotation;
 pub use signing_request::{SigningRequest, expiry};
-pub use tls::{ClientVerifier, install_tls_provider, server_config};
+pub use tls::{ClientVerifier, Presented, install_tls_provider};
+
+/// Of their files, which are k3s's: for servers, for clients and for the front proxy.
+pub const AUTHORITY_NAMES: [&str; 3] = ["server-ca", "client-ca", "request-header-ca"];
+const TOKEN_KEY: &str = "service.key";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -27,7 +36,9 @@ pub enum Error {
     Tls(String),
     #[error("cannot sign a token: the kernel gives no random numbers")]
     NoRandomness,
-    #[error("{path} is unusable: {why}. Restore it from a backup; a new one would lock out every client")]
+    #[error(
+        "{path} is unusable: {why}. Correct it, or restore it from a snapshot; a new one would lock out every client"
+    )]
     Damaged { path: String, why: String },
 }
 
@@ -37,7 +48,7 @@ impl Error {
     }
 }
 
-/// The secrets that a cluster is founded on. The file names are k3s's.
+/// The secrets that a cluster is founded on.
 pub struct Authorities {
     /// Signs the certificates of servers.
     pub server: Authority,
@@ -50,19 +61,31 @@ pub struct Authorities {
 }
 
 impl Authorities {
-    /// Makes whatever `folder` lacks.
+    /// Makes whatever `folder` lacks, and extends what is about to expire.
     pub fn load_or_create(folder: &Path) -> Result<Self, Error> {
         files::create_folder(folder, 0o700)?;
-        let token_key = folder.join("service.key");
-        let authorities = Self {
-            server: Authority::load_or_create(folder, "server-ca")?,
-            client: Authority::load_or_create(folder, "client-ca")?,
-            front_proxy: Authority::load_or_create(folder, "request-header-ca")?,
-            service_account_key: jwt::SigningKey::new(&authority::load_or_create_key(&token_key)?)
-                .map_err(|why| Error::damaged(&token_key, why))?,
-        };
+        for name in AUTHORITY_NAMES {
+            Authority::create_if_missing(folder, name)?;
+            rotation::extend(folder, name)?;
+        }
+        keys::create_if_missing(&folder.join(TOKEN_KEY))?;
         folder.parent().map_or(Ok(()), files::sync)?;
-        Ok(authorities)
+        Self::load(folder)
+    }
+
+    pub fn load(folder: &Path) -> Result<Self, Error> {
+        let [server, client, front_proxy] = AUTHORITY_NAMES.map(|name| Authority::load(folder, name));
+        let (server, client, mut front_proxy, path) = (server?, client?, front_proxy?, folder.join(TOKEN_KEY));
+        // Its one client's key never leaves the process, so nothing is gained by renewing it.
+        front_proxy.leaf_life = authority::AUTHORITY_LIFE.unsigned_abs();
+        let (current, former) = keys::load(&path)?;
+        let service_account_key = jwt::SigningKey::new(&current, &former).map_err(|why| Error::damaged(&path, why))?;
+        Ok(Self { server, client, front_proxy, service_account_key })
+    }
+
+    pub fn named(&self) -> [(&'static str, &Authority); 3] {
+        let [server, client, front_proxy] = AUTHORITY_NAMES;
+        [(server, &self.server), (client, &self.client), (front_proxy, &self.front_proxy)]
     }
 }
 

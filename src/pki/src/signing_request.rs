@@ -5,7 +5,7 @@ use base64::prelude::*;
 use rcgen::{CustomExtension, ExtendedKeyUsagePurpose, IsCa, KeyUsagePurpose, SigningKey, SubjectPublicKeyInfo};
 use x509_parser::prelude::*;
 
-use crate::authority::{certificates, parameters};
+use crate::authority::parameters;
 use crate::{Authority, Error};
 
 const BACKDATE: Duration = Duration::minutes(5);
@@ -58,7 +58,7 @@ impl SigningRequest {
 
 /// When the first certificate in `pem` ends, in seconds since 1970.
 pub fn expiry(pem: &str) -> Option<i64> {
-    Some(parse_x509_certificate(certificates(pem).first()?).ok()?.1.validity().not_after.timestamp())
+    Some(crate::Summary::of_pem(pem)?.not_after.as_second())
 }
 
 fn fields_of(sequence: &[u8]) -> Result<Vec<Vec<u8>>, rcgen::Error> {

@@ -5,18 +5,20 @@ use std::sync::Arc;
 
 use coracle_api::User;
 use coracle_api::time::Timestamp;
+use parking_lot::RwLock;
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::{
     CryptoProvider, verify_tls12_signature, verify_tls13_signature, verify_tls13_signature_with_raw_key,
 };
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
-use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
+use rustls::sign::CertifiedKey;
 use rustls::{DigitallySignedStruct, DistinguishedName, RootCertStore, ServerConfig, SignatureScheme};
 use x509_parser::prelude::{FromDer, X509Certificate};
 
-use crate::authority::certificates;
+use crate::certificate::certificates;
 use crate::{Authority, Credential, Error, version_one};
 
 #[allow(deprecated, reason = "ring has no post-quantum exchange, but builds six times faster than aws-lc")]
@@ -28,15 +30,32 @@ fn tls_error(error: impl std::fmt::Display) -> Error {
     Error::Tls(error.to_string())
 }
 
-/// Offers HTTP/2 and HTTP/1.1.
-pub fn server_config(own: &Credential) -> Result<Arc<ServerConfig>, Error> {
-    let key = PrivateKeyDer::from_pem_slice(own.key_pem.as_bytes()).map_err(tls_error)?;
-    let builder =
-        ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().map_err(tls_error)?;
-    let builder = builder.with_client_cert_verifier(Arc::new(AnyCertificate(provider())));
-    let mut config = builder.with_single_cert(own.chain(), key).map_err(tls_error)?;
-    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    Ok(Arc::new(config))
+/// The certificate that a server shows, which can be replaced while it serves.
+#[derive(Debug, Default)]
+pub struct Presented(RwLock<Option<Arc<CertifiedKey>>>);
+
+impl ResolvesServerCert for Presented {
+    fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
+        self.0.read().clone()
+    }
+}
+
+impl Presented {
+    pub fn replace(&self, own: &Credential) -> Result<(), Error> {
+        let key = PrivateKeyDer::from_pem_slice(own.key_pem.as_bytes()).map_err(tls_error)?;
+        *self.0.write() = Some(CertifiedKey::from_der(own.chain(), key, &provider()).map_err(tls_error)?.into());
+        Ok(())
+    }
+
+    /// Offers HTTP/2 and HTTP/1.1.
+    pub fn server_config(self: &Arc<Self>) -> Result<Arc<ServerConfig>, Error> {
+        let builder =
+            ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().map_err(tls_error)?;
+        let builder = builder.with_client_cert_verifier(Arc::new(AnyCertificate(provider())));
+        let mut config = builder.with_cert_resolver(self.clone());
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        Ok(Arc::new(config))
+    }
 }
 
 /// For HTTPS clients, which take rustls' default for the process.

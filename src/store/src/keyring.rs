@@ -45,6 +45,11 @@ impl Keyring {
         Ok(Self { path: path.to_owned(), enabled, keys })
     }
 
+    /// For a reader that does not know the server's flags: it encrypts if the file has a key.
+    pub fn as_it_is(path: &Path) -> Result<Self, Error> {
+        Self::open(path, false).map(|keyring| Self { enabled: !keyring.keys.is_empty(), ..keyring })
+    }
+
     /// The id that new records get.
     pub(crate) fn current(&self) -> u32 {
         self.keys.keys().last().filter(|_| self.enabled).copied().unwrap_or(PLAIN)

@@ -5,6 +5,7 @@
 mod embedded;
 mod keyring;
 mod mirror;
+pub mod snapshot;
 #[cfg(test)]
 mod tests;
 
@@ -12,6 +13,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use coracle_api::{Draft, Object, Revision};
+pub use embedded::{last_revision, restore};
 pub use keyring::Keyring;
 pub use mirror::{HISTORY_AGE, Mirror, Page, Range, Watcher};
 

@@ -14,6 +14,9 @@ pub const HISTORY_AGE: Duration = Duration::from_secs(300);
 pub(crate) const HISTORY_LENGTH: usize = 10_000;
 const HISTORY_BYTES: usize = 16 << 20;
 
+/// An object, with the name of its collection.
+pub(crate) type Filed = (Arc<str>, Arc<Object>);
+
 /// Every object, and the recent changes of each collection.
 pub struct Mirror(RwLock<State>);
 
@@ -89,7 +92,7 @@ impl Collection {
 }
 
 impl Mirror {
-    pub(crate) fn new(revision: Revision, objects: Vec<(Arc<str>, Arc<Object>)>) -> Self {
+    pub(crate) fn new(revision: Revision, objects: Vec<Filed>) -> Self {
         let mut state =
             State { revision, first_revision: revision, collections: HashMap::new(), last_sweep: Instant::now() };
         for (collection, object) in objects {
@@ -139,6 +142,18 @@ impl Mirror {
     /// Every present object in `namespace`, or in all if that is empty.
     pub fn all(&self, collection: &str, namespace: &str) -> Vec<Arc<Object>> {
         self.list(collection, &Filter::namespace(namespace), &Range::default()).map_or(Vec::new(), |page| page.objects)
+    }
+
+    /// The present revision, and every object with its collection, in order.
+    pub(crate) fn everything(&self) -> (Revision, Vec<Filed>) {
+        let state = self.0.read();
+        let ordered = BTreeMap::from_iter(&state.collections).into_iter();
+        let all = ordered.flat_map(|(name, own)| own.objects.values().map(|object| (name.clone(), object.clone())));
+        (state.revision, all.collect())
+    }
+
+    pub fn total(&self) -> usize {
+        self.0.read().collections.values().map(|collection| collection.objects.len()).sum()
     }
 
     /// Lists in the order of the keys.

@@ -11,6 +11,8 @@ pub struct Settings {
     pub max_token_seconds: Option<i64>,
     /// Lets the token of a pod's usual volume outlive its stated expiry, for clients that never read it again.
     pub extend_tokens: bool,
+    /// Whether the health checks and the version need no credentials.
+    pub anonymous: bool,
     pub bootstrap_tokens: bool,
     pub token_file: TokenFile,
     pub oidc: Option<OidcSettings>,
@@ -25,6 +27,7 @@ impl Settings {
             jwks_uri: None,
             max_token_seconds: None,
             extend_tokens: true,
+            anonymous: true,
             bootstrap_tokens: true,
             token_file: TokenFile::default(),
             oidc: None,

@@ -35,13 +35,15 @@ impl Plugin for DefaultTolerationSeconds {
         review.creates("pods") || review.updates("pods", "")
     }
 
-    async fn mutate(&self, _: &Review, pod: &mut Value) -> Result<(), Status> {
-        for key in [NOT_READY, "node.kubernetes.io/unreachable"] {
+    async fn mutate(&self, review: &Review, pod: &mut Value) -> Result<(), Status> {
+        for (key, seconds) in
+            [NOT_READY, "node.kubernetes.io/unreachable"].into_iter().zip(review.api.config.toleration_seconds)
+        {
             let covers =
                 |it: &Value| ["", key].contains(&it["key"].text()) && ["", "NoExecute"].contains(&it["effect"].text());
             if !pod["spec"]["tolerations"].items().iter().any(covers) {
                 let toleration =
-                    json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300});
+                    json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": seconds});
                 pod["spec"].push("tolerations", toleration);
             }
         }

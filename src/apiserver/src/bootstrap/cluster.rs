@@ -34,13 +34,12 @@ pub fn required(api: &Api) -> Vec<Required> {
 }
 
 fn own_service(api: &Api) -> [Required; 3] {
-    let config = &api.config;
+    let (config, advertised) = (&api.config, api.advertised());
     let metadata = |labels: Value| json!({"name": "kubernetes", "namespace": "default", "labels": labels});
-    let (address, ports) =
-        (config.advertise_address, json!([{"name": "https", "port": config.port, "protocol": "TCP"}]));
+    let (address, ports) = (advertised.ip(), json!([{"name": "https", "port": advertised.port(), "protocol": "TCP"}]));
     let service = json!({
         "metadata": metadata(json!({"component": "apiserver", "provider": "kubernetes"})),
-        "spec": {"clusterIP": services::nth_address(config.service_ranges[0], 1), "ports": [{"name": "https", "port": 443, "targetPort": config.port}]},
+        "spec": {"clusterIP": services::nth_address(config.service_ranges[0], 1), "ports": [{"name": "https", "port": 443, "targetPort": advertised.port()}]},
     });
     let endpoints = json!({
         "metadata": metadata(json!({"endpointslice.kubernetes.io/skip-mirror": "true"})),

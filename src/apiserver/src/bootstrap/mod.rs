@@ -101,6 +101,7 @@ async fn keep(api: Arc<Api>) -> anyhow::Result<()> {
     for required in kept(&api) {
         keys.entry(required.resource.to_string().into()).or_default().push(required.key());
     }
+    let mut advertised = api.config.advertised.clone();
     loop {
         let disturbances = keys.iter().map(|(collection, keys)| {
             let mut watcher = mirror.watch(collection, mirror.revision());
@@ -110,7 +111,10 @@ async fn keep(api: Arc<Api>) -> anyhow::Result<()> {
         });
         let disturbed = select_all(disturbances);
         ensure_all(&api, kept(&api)).await?;
-        disturbed.await;
+        tokio::select! {
+            _ = disturbed => {}
+            Ok(()) = advertised.changed() => {}
+        }
     }
 }
 

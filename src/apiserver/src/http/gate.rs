@@ -68,7 +68,7 @@ impl Passage {
             Err(_) => Route::plain_attributes(&head.method, head.uri.path()),
         };
         let caller = identity.and_then(|user| match user {
-            None if attributes.is_public() => Ok(authentication::anonymous().into()),
+            None if attributes.is_public() && api.config.access.anonymous => Ok(authentication::anonymous().into()),
             user => user.ok_or_else(Status::unauthorized),
         });
         self.audited =

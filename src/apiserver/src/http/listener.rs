@@ -7,7 +7,7 @@ use std::time::Duration;
 use axum::Router;
 use coracle_api::User;
 use coracle_api::time::{self, Timestamp};
-use coracle_pki::{ClientVerifier, Credential};
+use coracle_pki::{ClientVerifier, Presented};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use tokio::net::{TcpListener, TcpStream};
@@ -53,9 +53,13 @@ struct Front {
 }
 
 /// Serves the API on `listeners` until the server's tasks stop.
-pub fn serve(api: &Arc<Api>, listeners: Vec<std::net::TcpListener>, certificate: &Credential) -> anyhow::Result<()> {
+pub fn serve(
+    api: &Arc<Api>,
+    listeners: Vec<std::net::TcpListener>,
+    certificate: &Arc<Presented>,
+) -> anyhow::Result<()> {
     let front = Arc::new(Front {
-        tls: coracle_pki::server_config(certificate)?.into(),
+        tls: certificate.server_config()?.into(),
         clients: ClientVerifier::new(&api.authorities.client)?,
         router: Router::new()
             .fallback(super::gate::handle)

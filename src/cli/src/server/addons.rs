@@ -70,7 +70,7 @@ pub(super) async fn start(
     if has_ingress {
         // The cluster's authority would vouch for whoever holds this key, so the name is none that a client of ours asks for.
         let own = api.authorities().server.issue_server("ingress", &["ingress.invalid".to_owned()])?;
-        let (bind_address, node_addresses) = (options.every_address(), identity.addresses.clone());
+        let (bind_address, node_addresses) = (options.every_address(), identity.addresses.borrow().clone());
         Ingress {
             bind_address,
             node_addresses,

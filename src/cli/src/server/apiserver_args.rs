@@ -8,7 +8,8 @@ use coracle_apiserver::{AuditFile, AuditPolicy, FlowSettings, OidcSettings, Sett
 
 use super::arguments::{Given, seconds};
 
-const NAMES: [&str; 26] = [
+const NAMES: &[&str] = &[
+    "anonymous-auth",
     "api-audiences",
     "audit-log-format",
     "audit-log-maxage",
@@ -16,6 +17,8 @@ const NAMES: [&str; 26] = [
     "audit-log-maxsize",
     "audit-log-path",
     "audit-policy-file",
+    "default-not-ready-toleration-seconds",
+    "default-unreachable-toleration-seconds",
     "enable-bootstrap-token-auth",
     "enable-priority-and-fairness",
     "max-mutating-requests-inflight",
@@ -41,6 +44,7 @@ pub struct ApiServerArgs {
     pub access: Settings,
     pub flow: FlowSettings,
     pub audit: Option<(AuditPolicy, AuditFile)>,
+    pub toleration_seconds: [u32; 2],
     /// How long the server goes on serving after a signal, while `/readyz` fails.
     pub shutdown_delay: Duration,
 }
@@ -49,7 +53,7 @@ impl ApiServerArgs {
     /// Reads the files that `arguments` name, and changes nothing.
     pub fn parse(arguments: &[String], cluster_domain: &str) -> anyhow::Result<Self> {
         let parse = || {
-            let given = Given::new(arguments, &NAMES)?;
+            let given = Given::new(arguments, NAMES)?;
             let delay = |text: &str| seconds(text)?.try_into().ok().map(Duration::from_secs);
             let shutdown_delay =
                 given.parsed("shutdown-delay-duration", "a duration, such as 10s", delay)?.unwrap_or_default();
@@ -57,6 +61,10 @@ impl ApiServerArgs {
                 access: given.access(cluster_domain)?,
                 flow: given.flow()?,
                 audit: given.audit()?,
+                toleration_seconds: [
+                    given.number("default-not-ready-toleration-seconds")?.unwrap_or(300),
+                    given.number("default-unreachable-toleration-seconds")?.unwrap_or(300),
+                ],
                 shutdown_delay,
             })
         };
@@ -84,6 +92,7 @@ impl Given<'_> {
                 at_least_an_hour,
             )?,
             extend_tokens: self.switch("service-account-extend-token-expiration")?.unwrap_or(usual.extend_tokens),
+            anonymous: self.switch("anonymous-auth")?.unwrap_or(usual.anonymous),
             bootstrap_tokens: self.switch("enable-bootstrap-token-auth")?.unwrap_or(usual.bootstrap_tokens),
             token_file: self.file("token-auth-file", TokenFile::parse)?.unwrap_or_default(),
             oidc,
@@ -147,7 +156,6 @@ impl Given<'_> {
     }
 }
 
-/// A duration such as `1h30m`.
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -169,7 +177,7 @@ mod tests {
     #[test]
     fn nothing_is_silently_ignored() {
         for (words, complaint) in [
-            ("feature-gates=X=true", "no setting \"feature-gates\""),
+            ("basic-auth-file=x", "no setting \"basic-auth-file\""),
             ("token-auth-file", "needs a value"),
             ("token-auth-file=/nowhere", "token-auth-file /nowhere: No such file"),
             ("max-requests-inflight=-1", "whole number"),

@@ -30,7 +30,11 @@ const NAMES: &[&str] = &[
 pub struct ControlOptions {
     /// A setting of the controllers, under kube-controller-manager's name for it; may be repeated
     #[arg(long, value_name = "NAME=VALUE", allow_hyphen_values = true)]
-    kube_controller_manager_arg: Vec<String>,
+    pub(super) kube_controller_manager_arg: Vec<String>,
+}
+
+pub fn local_zone() -> TimeZone {
+    std::fs::read("/etc/localtime").ok().and_then(|rules| TimeZone::tzif("Local", &rules).ok()).unwrap_or(TimeZone::UTC)
 }
 
 pub fn settings(options: &Options) -> anyhow::Result<Settings> {
@@ -58,7 +62,6 @@ fn read_settings(options: &Options, host_name: String) -> anyhow::Result<Setting
             ranges.push(range.trunc());
         }
     }
-    let local_zone = std::fs::read("/etc/localtime").ok().and_then(|rules| TimeZone::tzif("Local", &rules).ok());
     Ok(Settings {
         autoscalers: Autoscalers {
             period_seconds: duration("horizontal-pod-autoscaler-sync-period", 1, 15)?,
@@ -76,7 +79,7 @@ fn read_settings(options: &Options, host_name: String) -> anyhow::Result<Setting
         node_grace_seconds: duration("node-monitor-grace-period", 1, 50)?,
         most_finished_pods: given.number("terminated-pod-gc-threshold")?.unwrap_or(12_500) as usize,
         longest_certificate_seconds: duration("cluster-signing-duration", 600, 365 * 86_400)?,
-        local_zone: local_zone.unwrap_or(TimeZone::UTC),
+        local_zone: local_zone(),
         host_name,
     })
 }

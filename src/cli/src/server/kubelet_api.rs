@@ -4,12 +4,12 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::Context;
-use coracle_apiserver::Api;
 use coracle_kubelet::{Kubelet, server};
 
-use super::{Identity, Options};
+use super::{Identity, Running};
 
-pub async fn serve(options: &Options, identity: &Identity, api: &Api, kubelet: &Arc<Kubelet>) -> anyhow::Result<()> {
+pub async fn serve(running: &Running, identity: &Identity, kubelet: &Arc<Kubelet>) -> anyhow::Result<()> {
+    let Running { options, api, certificates, .. } = running;
     api.connect_node(&identity.name, server::link(kubelet));
     let address = SocketAddr::new(options.bind_address(), options.node.settings(&options.data_dir)?.port);
     let listener = tokio::net::TcpListener::bind(address).await.with_context(|| {
@@ -19,9 +19,5 @@ pub async fn serve(options: &Options, identity: &Identity, api: &Api, kubelet: &
             address.port()
         )
     })?;
-    let authorities = api.authorities();
-    let mut hosts = vec![identity.name.clone(), "localhost".into(), "127.0.0.1".into()];
-    hosts.extend(identity.addresses.iter().map(ToString::to_string));
-    hosts.extend(Some(options.bind_address()).filter(|bound| !bound.is_unspecified()).map(|bound| bound.to_string()));
-    server::serve(kubelet, listener, &authorities.server.issue_server(&identity.name, &hosts)?, &authorities.client)
+    server::serve(kubelet, listener, &certificates.kubelet, &certificates.authorities.client)
 }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::arguments::{Given, seconds};
 
-pub(super) const NAMES: &[&str] = &[
+const NAMES: &[&str] = &[
     "allowed-unsafe-sysctls",
     "apparmor-default",
     "cgroup-driver",

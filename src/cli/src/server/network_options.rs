@@ -26,6 +26,12 @@ pub struct NetworkOptions {
     /// The node's address, or one of each family [default: that of the default route]
     #[arg(short = 'i', long, value_delimiter = ',')]
     node_ip: Vec<IpAddr>,
+    /// The node's address as the world outside sees it; load balancers list it
+    #[arg(long, value_delimiter = ',')]
+    pub node_external_ip: Vec<IpAddr>,
+    /// The link whose addresses are the node's
+    #[arg(long, value_name = "LINK")]
+    flannel_iface: Option<String>,
     /// Names the resolvers for everything outside the cluster
     #[arg(long, env = "CORACLE_RESOLV_CONF", default_value = "/etc/resolv.conf")]
     pub resolv_conf: PathBuf,
@@ -117,8 +123,14 @@ impl NetworkOptions {
 
     /// One for each of the cluster's families. With no network at all, it is the address that pods use for the node.
     pub fn node_addresses(&self, of_machine: &[IpAddr]) -> Vec<IpAddr> {
+        let on_link = self.flannel_iface.as_deref().map(host::addresses_on);
         let choose = |gateway| {
-            *self.node_ip.iter().chain(of_machine).find(|own| Family::of(gateway).has(own)).unwrap_or(&gateway)
+            *self
+                .node_ip
+                .iter()
+                .chain(on_link.as_deref().unwrap_or(of_machine))
+                .find(|own| Family::of(gateway).has(own))
+                .unwrap_or(&gateway)
         };
         self.pod_ranges().gateways().into_iter().map(choose).collect()
     }

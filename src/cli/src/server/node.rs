@@ -7,22 +7,15 @@ use coracle_addons::metrics::Metrics;
 use coracle_api::patch::PatchKind;
 use coracle_api::types::core::v1::Node;
 use coracle_api::{Key, Meta, Typed, User};
-use coracle_apiserver::Api;
 use coracle_client::{Caches, Client, Event, Recorder, Request, Verb};
-use coracle_host::tasks::Tasks;
 use coracle_kubelet::Kubelet;
 use coracle_runtime::Builtin;
 use serde_json::json;
 
-use super::{Identity, Options, addons, image_store, kubelet_api, network, pulls};
+use super::{Identity, Running, addons, image_store, kubelet_api, network, pulls};
 
-pub async fn start(
-    options: &Options,
-    identity: &Identity,
-    api: &Arc<Api>,
-    caches: &Caches,
-    tasks: &Tasks,
-) -> anyhow::Result<()> {
+pub async fn start(server: &Running, identity: &Identity, caches: &Caches) -> anyhow::Result<()> {
+    let Running { options, api, tasks, .. } = server;
     let (folder, images, ranges) = (options.data_dir.join("agent"), image_store(&options.data_dir), &options.network);
     let as_server = api.client(User::new("system:apiserver", &[User::MASTERS]), "coracle");
     let client = api.client(User::new(format!("system:node:{}", identity.name), &["system:nodes"]), "kubelet");
@@ -37,8 +30,8 @@ pub async fn start(
 
     let config = coracle_kubelet::Config {
         node_name: identity.name.clone(),
-        node_addresses: tokio::sync::watch::channel(identity.addresses.clone()).1,
-        external_addresses: Vec::new(),
+        node_addresses: identity.addresses.subscribe(),
+        external_addresses: ranges.node_external_ip.clone(),
         pod_ranges: ranges.pod_ranges().node.iter().map(ToString::to_string).collect(),
         cluster_dns: ranges.dns_address(),
         cluster_domain: ranges.cluster_domain.clone(),
@@ -50,7 +43,8 @@ pub async fn start(
     let kubelet = Kubelet::start(config, client, caches, runtime.clone(), tasks).await?;
     let own_node = caches.filtered(Node::resource(), &format!("metadata.name={}", identity.name));
     addons::serve_metrics(options, api, Metrics::new(kubelet.clone(), runtime, own_node));
-    kubelet_api::serve(options, identity, api, &kubelet).await?;
+    kubelet_api::serve(server, identity, &kubelet).await?;
+    server.kubelet.get_or_init(|| kubelet);
     mark_as_control_plane(&*as_server, &identity.name).await
 }
 

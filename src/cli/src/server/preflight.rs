@@ -17,6 +17,15 @@ pub fn check_node_support() -> anyhow::Result<()> {
     coracle_runtime::cgroups::host::check()
 }
 
+/// It lasts while the file is open.
+pub fn lock_data_folder(folder: &std::path::Path) -> anyhow::Result<File> {
+    let opened = files::create_folder(folder, 0o700).and_then(|()| files::try_lock(&folder.join("lock")));
+    let held = opened.context("cannot use the data folder; run with sudo, or choose another with --data-dir")?;
+    held.with_context(|| {
+        format!("another server is using {}; stop it, or choose another folder with --data-dir", folder.display())
+    })
+}
+
 /// Takes the data folder and the API's port. The folder is made last, so that a refusal leaves nothing behind.
 pub fn claim(options: &Options) -> anyhow::Result<(File, Vec<TcpListener>)> {
     if !options.disable_agent {
@@ -28,13 +37,7 @@ pub fn claim(options: &Options) -> anyhow::Result<(File, Vec<TcpListener>)> {
         }
     }
     let folder = &options.data_dir;
-    let lock = || {
-        let opened = files::create_folder(folder, 0o700).and_then(|()| files::try_lock(&folder.join("lock")));
-        let held = opened.context("cannot use the data folder; run with sudo, or choose another with --data-dir")?;
-        held.with_context(|| {
-            format!("another server is using {}; stop it, or choose another folder with --data-dir", folder.display())
-        })
-    };
+    let lock = || lock_data_folder(folder);
     let existing = folder.exists().then(lock).transpose()?;
     let address = SocketAddr::new(options.bind_address(), options.https_listen_port);
     let mut listeners = vec![TcpListener::bind(address).map_err(|error| match error.kind() {

@@ -15,7 +15,7 @@ use axum::response::{IntoResponse, Response};
 use coracle_api::Status;
 use coracle_client::NodeApi;
 use coracle_host::session::Socket;
-use coracle_pki::{Authority, ClientVerifier, Credential};
+use coracle_pki::{Authority, ClientVerifier, Presented};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
@@ -48,12 +48,12 @@ struct Front {
 pub fn serve(
     kubelet: &Arc<Kubelet>,
     listener: TcpListener,
-    certificate: &Credential,
+    certificate: &Arc<Presented>,
     clients: &Authority,
 ) -> anyhow::Result<()> {
     let front = Arc::new(Front {
         kubelet: kubelet.clone(),
-        tls: coracle_pki::server_config(certificate)?.into(),
+        tls: certificate.server_config()?.into(),
         clients: ClientVerifier::new(clients)?,
         listener,
         room: Arc::new(Semaphore::new(MAX_CONNECTIONS)),

@@ -50,6 +50,10 @@ pub fn addresses() -> Vec<IpAddr> {
     all
 }
 
+pub fn addresses_on(link: &str) -> Vec<IpAddr> {
+    subnets().into_iter().filter(|(_, name)| name == link).map(|(subnet, _)| subnet.addr()).collect()
+}
+
 /// A subnet of the machine that `range` would cut off, and its link.
 pub fn overlap(range: IpNet) -> Option<(IpNet, String)> {
     subnets().into_iter().find(|(subnet, _)| range.contains(subnet) || subnet.contains(&range))

@@ -70,6 +70,17 @@ fn unseal(record: &[u8]) -> Option<(u32, Revision, &[u8])> {
     ))
 }
 
+fn open_sled(folder: &Path) -> sled::Result<sled::Db> {
+    sled::Config::new().path(folder).cache_capacity(2 << 20).flush_every_ms(None).open()
+}
+
+/// The highest revision that the store in `root` may have handed out, if it exists and can still tell.
+pub fn last_revision(root: &Path) -> Option<Revision> {
+    let folder = Some(root.join("sled")).filter(|folder| folder.exists())?;
+    let read = || unseal(&open_sled(&folder).ok()?.get(COUNTER_KEY).ok()??).map(|(_, revision, _)| revision);
+    std::panic::catch_unwind(read).ok().flatten()
+}
+
 pub struct Disk {
     db: sled::Db,
     folder: PathBuf,
@@ -89,8 +100,7 @@ impl Disk {
                 "{path} has store format {format:?}, but this build reads format {FORMAT}. Run the newer build that wrote it"
             )));
         }
-        let config = sled::Config::new().path(&folder).cache_capacity(2 << 20).flush_every_ms(None);
-        let db = config.open().map_err(|error| damaged(&folder, error))?;
+        let db = open_sled(&folder).map_err(|error| damaged(&folder, error))?;
         let log = File::open(folder.join("db")).at(&folder)?;
         let mut disk = Self { db, folder, log, synced_blobs: HashSet::new(), keyring };
         // The format file comes last, so a first start that was cut short is simply done again.
@@ -194,7 +204,7 @@ impl Disk {
 
 fn damaged(folder: &Path, why: impl std::fmt::Display) -> Error {
     Error::Storage(format!(
-        "cannot read the store in {}: {why}. Keep the folder, and restore it from a backup",
+        "cannot read the store in {}: {why}. `coracle snapshot restore` goes back to the newest snapshot, and keeps these files",
         folder.display()
     ))
 }

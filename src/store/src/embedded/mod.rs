@@ -10,10 +10,12 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use coracle_api::{Key, Object, Revision};
+pub use disk::last_revision;
 use disk::{Batch, Counter, Disk};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
+use crate::snapshot::Snapshot;
 use crate::{Backend, Durability, Error, Keyring, Mirror, Write};
 
 /// Revisions left free below a batch in flight, for writes that do not wait for the disk.
@@ -67,6 +69,19 @@ impl State {
         self.write_soon.extend(slots);
         self.due.get_or_insert_with(|| Instant::now() + SOON);
     }
+}
+
+/// Makes an embedded store in `folder`, which must be new, whose revisions go on after `revision`.
+pub fn restore(snapshot: &Snapshot, revision: Revision, folder: &Path, keyring: Keyring) -> Result<(), Error> {
+    let (mut disk, _) = Disk::open(folder, keyring)?;
+    for objects in snapshot.objects.chunks(MAX_WAITING_WRITES) {
+        let mut batch = Batch::default();
+        objects.iter().for_each(|(collection, object)| batch.set(collection, &object.meta.key, Some(object)));
+        // As after a crash, so that the leases are stamped anew.
+        batch.set_counter(Counter::Reserved(revision));
+        disk.write(batch)?;
+    }
+    Ok(())
 }
 
 impl Embedded {

@@ -74,7 +74,7 @@ impl Api {
     }
 
     fn check_signature(&self, token: Token, digest: [u8; 32]) -> Result<Arc<Value>, &'static str> {
-        if !token.is_signed_by(&self.authorities.service_account_key.public) {
+        if !self.authorities.service_account_key.trusted.iter().any(|key| token.is_signed_by(key)) {
             return Err("invalid bearer token");
         }
         let (claims, mut signed) = (Arc::new(token.claims), self.access.authenticator.signed.lock());

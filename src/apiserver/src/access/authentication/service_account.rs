@@ -1,7 +1,5 @@
 //! Service account tokens that expire, and that die with their account and with the object they are bound to.
 
-use std::net::SocketAddr;
-
 use coracle_api::json::Json;
 use coracle_api::{Key, User, time};
 use coracle_pki::jwt;
@@ -63,18 +61,20 @@ pub(super) fn user(api: &Api, claims: &Value) -> Result<User, String> {
 
 /// `/.well-known/openid-configuration`
 pub fn issuer_document(api: &Api) -> Value {
-    let (config, settings) = (&api.config, &api.config.access);
-    let here = format!("https://{}/openid/v1/jwks", SocketAddr::new(config.advertise_address, config.port));
+    let settings = &api.config.access;
+    let here = format!("https://{}/openid/v1/jwks", api.advertised());
+    let keys = &api.authorities.service_account_key.trusted;
+    let algorithms = std::collections::BTreeSet::from_iter(keys.iter().map(|key| key["alg"].text()));
     json!({
         "issuer": settings.issuers.first(),
         "jwks_uri": settings.jwks_uri.as_ref().unwrap_or(&here),
         "response_types_supported": ["id_token"],
         "subject_types_supported": ["public"],
-        "id_token_signing_alg_values_supported": [api.authorities.service_account_key.public["alg"]],
+        "id_token_signing_alg_values_supported": algorithms,
     })
 }
 
 /// `/openid/v1/jwks`
 pub fn key_set(api: &Api) -> Value {
-    json!({"keys": [api.authorities.service_account_key.public]})
+    json!({"keys": api.authorities.service_account_key.trusted})
 }

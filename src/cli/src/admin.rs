@@ -1,0 +1,65 @@
+//! How commands find a server on this machine, and what they ask of it through its socket.
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::path::PathBuf;
+
+use anyhow::Context;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::server::certificates::Leaf;
+use crate::{ipc, server};
+
+/// In the server's folder.
+pub const SOCKET: &str = "admin.sock";
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// Of encryption.
+    Status,
+    RotateKeys,
+    Report,
+    RotateCertificates(Vec<Leaf>),
+    SaveSnapshot {
+        name: String,
+        folder: Option<PathBuf>,
+    },
+    StopPods,
+}
+
+#[derive(clap::Args)]
+pub struct Place {
+    /// The server's data folder [default: as its configuration says]
+    #[arg(short, long, global = true, value_name = "FOLDER")]
+    data_dir: Option<PathBuf>,
+    /// The server's configuration file [default: /etc/coracle/config.yaml]
+    #[arg(short, long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl Place {
+    /// Those that the server has, but for flags on its own command line.
+    pub fn options(&self) -> anyhow::Result<server::Options> {
+        let given = [("--data-dir", &self.data_dir), ("--config", &self.config)].into_iter();
+        let words = given.filter_map(|(flag, path)| Some([OsString::from(flag), path.clone()?.into()]));
+        server::config::load(words.flatten().collect())
+    }
+}
+
+/// `None` if no server runs there.
+pub fn try_ask<A: DeserializeOwned>(options: &server::Options, request: &Request) -> anyhow::Result<Option<A>> {
+    crate::block_on(async {
+        match ipc::connect(&options.server_folder(), SOCKET).await {
+            Ok(socket) => ipc::ask(socket, request).await.map(Some),
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => Ok(None),
+            Err(error) => Err(error).context("cannot reach the server; use sudo, or check --data-dir"),
+        }
+    })
+}
+
+pub fn ask<A: DeserializeOwned>(options: &server::Options, request: &Request) -> anyhow::Result<A> {
+    try_ask(options, request)?.with_context(|| {
+        format!("no server answers in {}; start it, use sudo, or check --data-dir", options.data_dir.display())
+    })
+}

@@ -1,0 +1,63 @@
+//! The running server's side of the commands that look after it.
+
+use std::sync::{Arc, OnceLock};
+
+use coracle_api::time::Timestamp;
+use coracle_apiserver::Api;
+use coracle_host::tasks::Tasks;
+use coracle_kubelet::Kubelet;
+use serde_json::{Value, json};
+
+use super::Options;
+use super::certificates::Certificates;
+use super::snapshots::Snapshots;
+use crate::admin::{Request, SOCKET};
+use crate::ipc;
+use crate::status::Report;
+
+/// A server's parts.
+pub struct Running {
+    pub options: Arc<Options>,
+    pub started: Timestamp,
+    pub api: Arc<Api>,
+    pub certificates: Arc<Certificates>,
+    pub snapshots: Arc<Snapshots>,
+    pub kubelet: OnceLock<Arc<Kubelet>>,
+    pub tasks: Tasks,
+}
+
+impl Running {
+    pub fn serve_commands(self: &Arc<Self>) -> anyhow::Result<()> {
+        let (listener, own) = (ipc::listen(&self.options.server_folder(), SOCKET)?, self.clone());
+        self.tasks.spawn("admin-socket", move || {
+            let (listener, own) = (listener.try_clone(), own.clone());
+            async move { ipc::serve(listener?, move |request| own.clone().answer(request)).await }
+        });
+        Ok(())
+    }
+
+    async fn answer(self: Arc<Self>, request: Request) -> anyhow::Result<Value> {
+        Ok(match request {
+            Request::Status => self.encryption(),
+            Request::RotateKeys => self.api.store().backend.rotate_key().await.map(|()| self.encryption())?,
+            Request::Report => serde_json::to_value(Report::of(&self))?,
+            Request::RotateCertificates(leaves) => json!(self.certificates.renew(&leaves)?),
+            Request::SaveSnapshot { name, folder } => serde_json::to_value(self.snapshots.save(name, folder).await?)?,
+            Request::StopPods => match self.kubelet.get() {
+                Some(kubelet) => json!(kubelet.stop_pods().await?),
+                None if self.options.disable_agent => Value::Null,
+                None => anyhow::bail!("the node is still starting; try again"),
+            },
+        })
+    }
+
+    fn encryption(&self) -> Value {
+        match self.api.store().backend.encryption_key() {
+            Some(id) => format!(
+                "Encryption Status: Enabled\nCurrent Rotation Stage: reencrypt_finished\nActive Key: {id} (AES-256-GCM)\n"
+            )
+            .into(),
+            None => "Encryption Status: Disabled\n".into(),
+        }
+    }
+}

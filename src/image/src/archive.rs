@@ -48,7 +48,9 @@ impl Store {
             for (member, diff_id) in image.layers.iter().zip(Config::layers(&config, image.layers.len())?) {
                 let file = members.open(member)?;
                 size += file.metadata()?.len();
-                staging.add_layer(&diff_id, file)?;
+                if !staging.find_layer(&diff_id)? {
+                    staging.add_layer(&diff_id, file)?;
+                }
             }
             images.push((config, names, size));
         }

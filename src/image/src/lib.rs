@@ -4,8 +4,10 @@
 
 mod archive;
 mod builtin;
+mod cache;
 mod digest;
 mod folder;
+pub mod ids;
 mod manifest;
 mod name;
 mod pull;

@@ -40,6 +40,7 @@ pub struct Record {
 }
 
 /// Where an image came from.
+#[derive(Clone)]
 pub(crate) enum Source {
     Archive,
     Builtin,
@@ -171,12 +172,17 @@ impl Store {
 }
 
 impl Staging {
-    fn layer_path(&self, diff_id: &str) -> anyhow::Result<PathBuf> {
+    pub fn layer_path(&self, diff_id: &str) -> anyhow::Result<PathBuf> {
         Ok(self.folder.path().join(digest::hex(diff_id)?))
     }
 
     pub fn has_layer(&self, diff_id: &str) -> anyhow::Result<bool> {
         Ok(self.store.layer_path(diff_id)?.exists() || self.layer_path(diff_id)?.exists())
+    }
+
+    /// Whether the layer is here, once the cache has been asked. This blocks.
+    pub fn find_layer(&self, diff_id: &str) -> anyhow::Result<bool> {
+        Ok(self.has_layer(diff_id)? || self.store.take_cached_layer(diff_id, &self.layer_path(diff_id)?)?)
     }
 
     /// `content` is a tar archive, which may be compressed.
@@ -205,7 +211,7 @@ impl Staging {
         files::sync(&store.root.join("layers"))?;
         files::sync(&store.root)?;
         files::replace_durably(&store.config_path(&id)?, config, 0o600)?;
-        let (origin, pinned) = match source {
+        let (origin, pinned) = match source.clone() {
             Source::Archive => (None, true),
             Source::Builtin => (None, false),
             Source::Registry(origin) => (Some(origin), false),
@@ -213,6 +219,12 @@ impl Staging {
         let record = Record { name: String::new(), id, origin, size, pinned, replaced: false, idle: Duration::ZERO };
         for name in names {
             store.assign(Record { name: name.clone(), ..record.clone() })?;
+        }
+        // A built-in image is another with each build of the binary.
+        if !matches!(source, Source::Builtin)
+            && let Err(error) = store.share(config, names, source, size)
+        {
+            tracing::warn!("cannot add {} to the image cache: {error:#}", names.join(", "));
         }
         Ok(())
     }

@@ -13,6 +13,7 @@ use nix::sys::stat::{Mode, SFlag, makedev, mknod};
 use tar::{Archive, Entry, EntryType};
 
 use crate::digest::Hashing;
+use crate::ids::{self, GROUPS, USERS};
 
 /// The most that one layer or archive may expand to.
 const MAX_EXPANDED: u64 = 64 << 30;
@@ -34,6 +35,8 @@ pub fn decompress<'a>(content: impl Read + Send + 'a) -> io::Result<impl Read + 
 pub fn layer(content: impl Read + Send, target: &Path) -> anyhow::Result<String> {
     let mut content = Hashing::new(decompress(content)?);
     files::create_folder(target, 0o755)?;
+    // The thread will have no /proc to read these from.
+    _ = (&*USERS, &*GROUPS);
     // The thread's root is the folder, so no name or link in the archive leads out of it.
     coracle_host::helper::on_own_thread(|| {
         nix::sched::unshare(nix::sched::CloneFlags::CLONE_FS)?;
@@ -43,7 +46,7 @@ pub fn layer(content: impl Read + Send, target: &Path) -> anyhow::Result<String>
         fs::set_permissions("/", fs::Permissions::from_mode(0o755))?;
         let mut archive = Archive::new(BufReader::with_capacity(256 << 10, &mut content));
         archive.set_preserve_permissions(true);
-        archive.set_preserve_ownerships(true);
+        archive.set_preserve_ownerships(!ids::in_user_namespace());
         for entry in archive.entries()? {
             let mut entry = entry?;
             let path = rooted(&entry.path()?);
@@ -89,10 +92,15 @@ fn place(entry: &mut Entry<impl Read>, path: &Path) -> anyhow::Result<()> {
     }
     match kind {
         EntryType::Link => return Ok(fs::hard_link(rooted(&entry.link_name()?.unwrap_or_default()), path)?),
+        // A user namespace may make no device.
+        EntryType::Char | EntryType::Block if ids::in_user_namespace() => return Ok(()),
         EntryType::Char => make_node(entry.header(), path, SFlag::S_IFCHR)?,
         EntryType::Block => make_node(entry.header(), path, SFlag::S_IFBLK)?,
         EntryType::Fifo => make_node(entry.header(), path, SFlag::S_IFIFO)?,
         _ => drop(entry.unpack(path)?),
+    }
+    if ids::in_user_namespace() {
+        give_to_existing_owner(entry.header(), path)?;
     }
     if replaced.is_some() && kind.is_dir() {
         make_opaque(path)?;
@@ -101,7 +109,20 @@ fn place(entry: &mut Entry<impl Read>, path: &Path) -> anyhow::Result<()> {
 }
 
 fn make_opaque(folder: &Path) -> io::Result<()> {
-    xattr::set(folder, "trusted.overlay.opaque", b"y")
+    xattr::set(folder, if ids::in_user_namespace() { "user.overlay.opaque" } else { "trusted.overlay.opaque" }, b"y")
+}
+
+/// A program that would run as an owner who does not exist must not run as root instead.
+fn give_to_existing_owner(header: &tar::Header, path: &Path) -> anyhow::Result<()> {
+    // An entry such as a global header makes no file.
+    let Some(found) = files::optional(path.symlink_metadata())? else { return Ok(()) };
+    let (user, group) = (header.uid()?.try_into()?, header.gid()?.try_into()?);
+    lchown(path, Some(USERS.fit(user)), Some(GROUPS.fit(group)))?;
+    let lost = if USERS.has(user) { 0 } else { libc::S_ISUID } | if GROUPS.has(group) { 0 } else { libc::S_ISGID };
+    if found.is_file() {
+        fs::set_permissions(path, fs::Permissions::from_mode(found.permissions().mode() & 0o7777 & !lost))?;
+    }
+    Ok(())
 }
 
 fn make_node(header: &tar::Header, path: &Path, kind: SFlag) -> anyhow::Result<()> {
@@ -112,7 +133,7 @@ fn make_node(header: &tar::Header, path: &Path, kind: SFlag) -> anyhow::Result<(
         Mode::from_bits_truncate(header.mode()?),
         makedev(number(header.device_major()), number(header.device_minor())),
     )?;
-    Ok(lchown(path, Some(header.uid()?.try_into()?), Some(header.gid()?.try_into()?))?)
+    Ok(lchown(path, Some(USERS.fit(header.uid()?.try_into()?)), Some(GROUPS.fit(header.gid()?.try_into()?)))?)
 }
 
 /// File capabilities and user attributes. The others belong to the machine that built the image, or steer overlayfs.

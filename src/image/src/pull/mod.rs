@@ -53,13 +53,22 @@ impl Puller for Downloader {
             let (store, name) = (self.store.clone(), name.clone());
             return spawn_blocking(move || builtin::build(&store, &name)).await?;
         }
-        let mut failures = Vec::new();
+        let (mut failures, mut was_answered) = (Vec::new(), false);
         for endpoint in Registries::load(&self.settings.registries)?.endpoints(name, self.settings.only_mirrors)? {
             let Err(error) = self.pull_from(&endpoint, name, logins).await else {
                 failures.iter().for_each(|failure| tracing::warn!("{name} came from {}, not {failure}", endpoint.root));
                 return Ok(());
             };
+            was_answered |= !error.is::<reqwest::Error>();
             failures.push(format!("{}/{}: {error:#}", endpoint.root, endpoint.repository));
+        }
+        // A node that has the image and pulls it all the same wants the registry's word.
+        if !was_answered && self.store.find(name)?.is_none() {
+            let (store, wanted) = (self.store.clone(), name.clone());
+            if spawn_blocking(move || store.take_cached_image(&wanted)).await?? {
+                tracing::warn!("{name} came from the image cache, not {}", failures.join("; "));
+                return Ok(());
+            }
         }
         bail!(failures.join("; "))
     }
@@ -148,7 +157,8 @@ async fn fetch_layer(
     diff_id: String,
     layer: Descriptor,
 ) -> anyhow::Result<()> {
-    if staging.has_layer(&diff_id)? {
+    let (asked, wanted) = (staging.clone(), diff_id.clone());
+    if spawn_blocking(move || asked.find_layer(&wanted)).await?? {
         return Ok(());
     }
     let path = tempfile::NamedTempFile::new_in(staging.folder.path())?.into_temp_path();

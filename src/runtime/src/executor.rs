@@ -18,12 +18,15 @@ use nix::unistd::{AccessFlags, Gid, Uid, access};
 
 /// In the bundle, if the container has a filter.
 pub const FILTER_FILE: &str = "seccomp.bpf";
+/// In the bundle, if the container's user does not exist on this node: the user and group that root appears as.
+pub const DISGUISE_FILE: &str = "disguise.json";
 /// Where a volume for `/dev` waits until libcontainer has done with that folder.
 pub const DEV_VOLUME: &str = "/dev/.volume";
 
 #[derive(Clone)]
 pub struct Confined {
     filter: Option<Vec<u8>>,
+    disguise: Option<[u32; 2]>,
     pub has_dev_volume: bool,
     /// A user namespace to enter, and who to be in it.
     pub identity: Option<Rc<(File, Process)>>,
@@ -31,7 +34,23 @@ pub struct Confined {
 
 impl Confined {
     pub fn load(bundle: &Path) -> io::Result<Self> {
-        Ok(Self { filter: files::optional(fs::read(bundle.join(FILTER_FILE)))?, has_dev_volume: false, identity: None })
+        let read = |name| files::optional(fs::read(bundle.join(name)));
+        let disguise = read(DISGUISE_FILE)?.map(|ids| serde_json::from_slice(&ids)).transpose()?;
+        Ok(Self { filter: read(FILTER_FILE)?, disguise, has_dev_volume: false, identity: None })
+    }
+
+    /// Many programs refuse to run as root. In one more user namespace they see the ids that they asked for, and have
+    /// no capability once they start.
+    fn put_on_disguise(&self, spec: &Spec) -> anyhow::Result<()> {
+        let Some([user, group]) = self.disguise else { return Ok(()) };
+        let own_group = Gid::effective();
+        nix::sched::unshare(CloneFlags::CLONE_NEWUSER)?;
+        fs::write("/proc/self/setgroups", "deny")?;
+        fs::write("/proc/self/uid_map", format!("{user} 0 1"))?;
+        fs::write("/proc/self/gid_map", format!("{group} {own_group} 1"))?;
+        // The new namespace has given them all back.
+        let wanted = spec.process().as_ref().and_then(|process| process.capabilities().as_ref());
+        Ok(libcontainer::capabilities::drop_privileges(wanted.context("no capabilities")?, &*create_syscall())?)
     }
 
     fn take_identity(&self) -> anyhow::Result<()> {
@@ -93,6 +112,7 @@ impl Executor for Confined {
             .take_identity()
             .context("cannot enter the pod's user namespace")
             .and_then(|()| self.cover_dev())
+            .and_then(|()| self.put_on_disguise(spec).context("cannot take on the container's user"))
             .and_then(|()| find_program(spec));
         ready.map_err(|error| ExecutorValidationError::ArgValidationError(format!("{error:#}")))
     }

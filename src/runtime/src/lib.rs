@@ -5,6 +5,8 @@ pub mod cgroups;
 mod exec_helper;
 mod executor;
 mod images;
+mod mount_tree;
+mod processes;
 mod supervisor;
 mod types;
 
@@ -13,6 +15,7 @@ use std::time::Duration;
 pub use builtin::{Builtin, apparmor};
 use coracle_host::session::{Session, Streams};
 pub use images::*;
+pub use mount_tree::MountTree;
 pub use supervisor::log::{all_files as log_files, older as older_log};
 use tokio::sync::watch;
 pub use types::*;

@@ -14,6 +14,10 @@ use super::Options;
 pub fn check_node_support() -> anyhow::Result<()> {
     crate::require_root("running pods")?;
     coracle_network::nft::find_program()?;
+    // A user namespace runs pods with whatever was delegated to it, and tells those that ask for more.
+    if coracle_image::ids::in_user_namespace() && coracle_runtime::cgroups::is_v2() {
+        return Ok(());
+    }
     coracle_runtime::cgroups::host::check()
 }
 

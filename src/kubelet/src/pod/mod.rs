@@ -17,6 +17,7 @@ mod support;
 mod sysctls;
 #[cfg(test)]
 mod tests;
+mod unenforced;
 mod volumes;
 mod worker;
 

@@ -21,7 +21,7 @@ const CONTAINER: &str = "name image imagePullPolicy command args workingDir env 
 const CONTAINER_SECURITY: &str = "runAsUser runAsGroup runAsNonRoot capabilities privileged procMount \
     readOnlyRootFilesystem allowPrivilegeEscalation seccompProfile appArmorProfile windowsOptions";
 const VARIABLE_SOURCE: &str = "fieldRef resourceFieldRef configMapKeyRef secretKeyRef";
-const CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", "ephemeralContainers"];
+pub const CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", "ephemeralContainers"];
 
 /// A field that cannot be honoured.
 #[derive(Debug, PartialEq)]

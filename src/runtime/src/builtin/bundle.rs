@@ -5,13 +5,13 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 use coracle_host::files::{self, At};
-use coracle_image::Image;
+use coracle_image::{Image, ids};
 use nix::sys::signal::Signal;
 
 use super::devices::Devices;
 use super::sandbox::Record;
 use super::{apparmor, capabilities, seccomp, spec, user};
-use crate::executor::{DEV_VOLUME, FILTER_FILE};
+use crate::executor::{DEV_VOLUME, DISGUISE_FILE, FILTER_FILE};
 use crate::supervisor::folder::SandboxFolder;
 use crate::supervisor::protocol::Start;
 use crate::{ContainerConfig, ContainerState, Mount, Propagation, cgroups};
@@ -58,10 +58,13 @@ fn set_dev_volume_aside(mounts: &mut [Mount]) {
 
 fn make_cgroup(cgroup: &str, config: &ContainerConfig, devices: &Devices) -> anyhow::Result<()> {
     cgroups::apply(cgroup, &config.limits)?;
-    if cgroups::is_v2() {
-        let folder = Path::new(cgroups::ROOT).join(cgroup);
+    let folder = Path::new(cgroups::ROOT).join(cgroup);
+    if cgroups::is_v2() && cgroups::can_limit("memory") {
         // A container that runs out of memory ends whole, rather than going on without one of its processes.
         fs::write(folder.join("memory.oom.group"), "1").at(&folder)?;
+    }
+    // A user namespace may load no filter, and needs none: it can make no device.
+    if cgroups::is_v2() && !ids::in_user_namespace() {
         devices.rules.as_ref().map_or(Ok(()), |rules| cgroups::devices::restrict(&folder, rules))?;
     }
     Ok(())
@@ -76,7 +79,7 @@ pub fn prepare(
     target: Option<i32>,
 ) -> anyhow::Result<Start> {
     let (bundle, cgroup, sandbox) = (folder.container(id), record.container_cgroup(id), &record.config);
-    let elsewhere = config.devices.iter().filter(|device| !device.container.starts_with("/dev"));
+    let elsewhere = config.devices.iter().filter(|device| !Devices::gets_node(device));
     config.mounts.extend(elsewhere.map(|device| Mount {
         host: device.host.clone(),
         container: device.container.clone(),
@@ -108,6 +111,10 @@ pub fn prepare(
     fs::write(bundle.join("config.json"), spec::build(&config, &place)?.to_string()).at(&bundle)?;
     if let Some(filter) = seccomp::filter(security, &capabilities)? {
         fs::write(bundle.join(FILTER_FILE), filter).at(&bundle)?;
+    }
+    if !ids::USERS.has(account.user.uid) {
+        fs::write(bundle.join(DISGUISE_FILE), serde_json::to_vec(&[account.user.uid, account.user.gid])?)
+            .at(&bundle)?;
     }
     config.log.parent().map_or(Ok(()), |logs| files::create_folder(logs, 0o755))?;
     Ok(Start {

@@ -8,8 +8,8 @@ use anyhow::ensure;
 use coracle_host::files::{self, At};
 use serde_json::{Value, json};
 
-use crate::ContainerConfig;
 use crate::cgroups::devices::{Rule, usual};
+use crate::{ContainerConfig, Device};
 
 /// Each container has its own of these.
 const NOT_SHARED: [&str; 7] = ["pts", "ptmx", "shm", "fd", "mqueue", "console", "hugepages"];
@@ -51,6 +51,11 @@ fn add_host_nodes(folder: &Path, nodes: &mut Vec<Value>) {
 }
 
 impl Devices {
+    /// libcontainer makes nodes only under /dev, and none in a user namespace. Any other device is bound, as a mount.
+    pub fn gets_node(device: &Device) -> bool {
+        device.container.starts_with("/dev") && !coracle_image::ids::in_user_namespace()
+    }
+
     /// A pod with `own_users` is privileged only among those.
     pub fn of(config: &ContainerConfig, own_users: bool) -> anyhow::Result<Self> {
         let (mut nodes, mut rules) = (Vec::new(), Vec::from_iter(usual()));
@@ -62,8 +67,7 @@ impl Devices {
             let found = device.host.metadata().at(&device.host)?;
             ensure!(is_device(&found), "{} is not a device", device.host.display());
             nodes.retain(|other| other["path"].as_str() != device.container.to_str());
-            // libcontainer makes nodes only under /dev; one elsewhere is bound, as a mount.
-            nodes.extend(device.container.starts_with("/dev").then(|| node(&device.container, &found)));
+            nodes.extend(Self::gets_node(device).then(|| node(&device.container, &found)));
             rules.push(rule(&found, device.read_only));
         }
         Ok(Self { nodes, rules: (!has_all).then_some(rules) })

@@ -14,8 +14,10 @@ use tokio::net::{TcpSocket, TcpStream};
 use crate::{InterfaceUsage, SandboxConfig};
 
 /// Users other than root may bind low ports and ping, as under other runtimes.
-const USUAL_SYSCTLS: [(&str, &str); 2] =
-    [("net/ipv4/ip_unprivileged_port_start", "0"), ("net/ipv4/ping_group_range", "0 2147483647")];
+fn usual_sysctls() -> [(&'static str, String); 2] {
+    let last_group = coracle_image::ids::GROUPS.highest().min(i32::MAX as u32);
+    [("net/ipv4/ip_unprivileged_port_start", "0".into()), ("net/ipv4/ping_group_range", format!("0 {last_group}"))]
+}
 
 fn enter(supervisor: u32, namespace: &str) -> io::Result<()> {
     let path = format!("/proc/{supervisor}/ns/{namespace}");
@@ -27,7 +29,7 @@ pub fn set_sysctls(supervisor: u32, config: &SandboxConfig) -> anyhow::Result<()
     let root = Path::new("/proc/sys");
     on_own_thread(|| {
         enter(supervisor, "net").and_then(|()| enter(supervisor, "ipc"))?;
-        for (name, value) in USUAL_SYSCTLS.iter().filter(|_| !config.host_network) {
+        for (name, value) in usual_sysctls().iter().filter(|_| !config.host_network) {
             fs::write(root.join(name), value).ok();
         }
         for (name, value) in &config.sysctls {

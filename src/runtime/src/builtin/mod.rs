@@ -5,6 +5,7 @@ mod bundle;
 mod capabilities;
 mod connection;
 mod devices;
+mod halt;
 mod images;
 mod inside;
 mod sandbox;
@@ -38,7 +39,8 @@ use tokio::task::spawn_blocking;
 use crate::supervisor::folder::SandboxFolder;
 use crate::supervisor::protocol::{Request, SOCKET, Setup};
 use crate::{
-    ContainerConfig, ContainerUsage, Limits, Runtime, SandboxConfig, SandboxState, SandboxUsage, cgroups, supervisor,
+    ContainerConfig, ContainerUsage, Limits, Runtime, SandboxConfig, SandboxState, SandboxUsage, cgroups, processes,
+    supervisor,
 };
 
 /// Outside the daemon's cgroup, so that a service manager that stops the daemon leaves them running.
@@ -69,6 +71,11 @@ impl Builtin {
         images.sweep()?;
         cgroups::host::delegate(Path::new(cgroups::ROOT))?;
         cgroups::create(SUPERVISORS_CGROUP)?;
+        for controller in ["cpu", "memory", "pids"].into_iter().filter(|name| !cgroups::can_limit(name)) {
+            tracing::warn!(
+                "no {controller} limit is enforced: that controller was not delegated to this user namespace"
+            );
+        }
         let runtime = Self {
             root: root.to_owned(),
             images,
@@ -217,6 +224,7 @@ impl Runtime for Builtin {
             (files::list(&sandbox.folder.0.join("containers"))?, sandbox.folder.0.join("shm"));
         let leftovers: Vec<_> = bundles.iter().map(|bundle| record.container_cgroup(files::name_of(bundle))).collect();
         let clean = move || {
+            bundles.iter().for_each(|bundle| processes::kill_strays(files::name_of(bundle)));
             leftovers
                 .iter()
                 .try_for_each(|cgroup| cgroups::remove(cgroup.trim_start_matches('/')))
@@ -318,14 +326,18 @@ impl Runtime for Builtin {
         let sandbox = self.live(sandbox)?;
         let (record, states) = (sandbox.record(), sandbox.state.borrow().containers.clone());
         let measure = move || {
+            let is_metered = cgroups::can_limit("memory");
             // One that has just ended has nothing to read.
             let containers = states.into_iter().filter(|state| state.exit.is_none()).filter_map(|state| {
                 let layer = with_layers.then(|| files::disk_usage(&sandbox.folder.container(&state.id).join("upper")));
-                let usage = cgroups::usage(&record.container_cgroup(&state.id)).ok()?;
+                let cgroup = record.container_cgroup(&state.id);
+                let usage = if is_metered { cgroups::usage(&cgroup).ok()? } else { processes::usage(&state.id) };
                 Some(ContainerUsage { usage, layer: layer.unwrap_or_default(), state })
             });
-            let (pod, interfaces) = (cgroups::usage(&record.config.cgroup)?, inside::interfaces(record.supervisor)?);
-            Ok(SandboxUsage { pod, interfaces, containers: containers.collect() })
+            let containers: Vec<_> = containers.collect();
+            let sum = || processes::total(containers.iter().map(|container| container.usage));
+            let pod = if is_metered { cgroups::usage(&record.config.cgroup)? } else { sum() };
+            Ok(SandboxUsage { pod, interfaces: inside::interfaces(record.supervisor)?, containers })
         };
         spawn_blocking(measure).await?
     }

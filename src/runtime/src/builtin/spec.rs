@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
+use coracle_image::ids::{self, GROUPS, USERS};
 use serde_json::{Value, json};
 
 use super::devices::Devices;
@@ -58,7 +59,7 @@ pub fn build(config: &ContainerConfig, place: &Place) -> anyhow::Result<Value> {
         "linux": {
             "namespaces": namespaces(config, place),
             "cgroupsPath": format!("/{}", place.cgroup),
-            "resources": {"devices": place.devices.oci_rules()},
+            "resources": (!ids::in_user_namespace()).then(|| json!({"devices": place.devices.oci_rules()})),
             "devices": place.devices.nodes,
             "rootfsPropagation": propagation.map_or("private", |(_, name)| name),
             "maskedPaths": is_masked.then_some(MASKED_PATHS),
@@ -95,9 +96,12 @@ fn process(config: &ContainerConfig, place: &Place) -> anyhow::Result<Value> {
     let mut held = BTreeSet::from_iter(place.capabilities.iter().map(String::as_str));
     let to_cover_dev = config.mounts.iter().any(|mount| mount.container == Path::new(crate::executor::DEV_VOLUME));
     held.extend((to_load_filter || to_cover_dev).then_some("CAP_SYS_ADMIN"));
+    held.extend((!USERS.has(user.uid)).then_some("CAP_SETFCAP"));
+    // A namespace with one group may not set the list of them.
+    let groups: Vec<_> = user.groups.iter().filter(|group| GROUPS.has(**group) && GROUPS.highest() > 0).collect();
     Ok(json!({
         "terminal": config.tty,
-        "user": {"uid": user.uid, "gid": user.gid, "additionalGids": user.groups},
+        "user": {"uid": USERS.fit(user.uid), "gid": GROUPS.fit(user.gid), "additionalGids": groups},
         "args": args, "env": env, "cwd": working_dir(config),
         "capabilities": {"bounding": place.capabilities, "effective": held, "permitted": held, "inheritable": [], "ambient": []},
         "noNewPrivileges": config.security.no_new_privileges,
@@ -138,7 +142,7 @@ fn mounts(config: &ContainerConfig, place: &Place) -> anyhow::Result<Vec<Value>>
     let mut mounts = vec![
         new("/proc", "proc", "nosuid,noexec,nodev"),
         new("/dev", "tmpfs", "nosuid,strictatime,mode=755,size=65536k"),
-        new("/dev/pts", "devpts", "nosuid,noexec,newinstance,ptmxmode=0666,mode=0620,gid=5"),
+        new("/dev/pts", "devpts", &format!("nosuid,noexec,newinstance,ptmxmode=0666,mode=0620,gid={}", GROUPS.fit(5))),
         new("/dev/mqueue", "mqueue", "nosuid,noexec,nodev"),
         new("/sys", "sysfs", &format!("nosuid,noexec,nodev,{system_access}")),
         bind(place.shared_memory, Path::new("/dev/shm"), "rw"),

@@ -38,7 +38,7 @@ pub fn check() -> anyhow::Result<()> {
 /// On v2, lets the children of `folder` use its controllers. Only the true root may do so while it has processes,
 /// so those of any other move to a leaf.
 pub fn delegate(folder: &Path) -> anyhow::Result<()> {
-    if !is_v2() {
+    if !is_v2() || (folder == Path::new(ROOT) && !super::are_usable()) {
         return Ok(());
     }
     if folder.join("cgroup.type").exists() && !processes(folder)?.is_empty() {

@@ -12,7 +12,7 @@ use cgroups_rs::{Cgroup, MaxValue};
 use coracle_host::files::{self, At};
 
 use super::timing::timed;
-use super::{create, folder, systemd};
+use super::{can_limit, create, folder, systemd};
 use crate::Limits;
 
 const CPU_PERIOD_MICROS: i64 = 100_000;
@@ -23,7 +23,7 @@ pub fn apply(path: &str, limits: &Limits) -> anyhow::Result<()> {
     let outcome = timed(if is_new { "create" } else { "update" }, || {
         match systemd::slice(path) {
             Some(slice) => systemd::apply(slice, is_new, limits)?,
-            None => set(&create(path)?, limits)?,
+            None => create(path)?.map_or(Ok(()), |cgroup| set(&cgroup, limits))?,
         }
         // systemd does not manage huge pages.
         set_huge_pages(path, limits)
@@ -43,20 +43,23 @@ pub(super) fn cpu_quota_micros(limit_millis: i64) -> i64 {
     (limit_millis.saturating_mul(CPU_PERIOD_MICROS) / 1000).max(1000)
 }
 
+/// The kubelet tells a pod of the limits that a user namespace has no controller for.
 fn set(cgroup: &Cgroup, limits: &Limits) -> anyhow::Result<()> {
-    let cpu: &CpuController = cgroup.controller_of().context("it has no cpu controller")?;
-    cpu.set_shares(if cgroup.v2() { cpu_weight(limits) } else { cpu_shares(limits) })?;
-    if let Some(millis) = limits.cpu_limit_millis {
-        cpu.set_cfs_quota_and_period(Some(cpu_quota_micros(millis)), Some(CPU_PERIOD_MICROS as u64))?;
+    if can_limit("cpu") {
+        let cpu: &CpuController = cgroup.controller_of().context("it has no cpu controller")?;
+        cpu.set_shares(if cgroup.v2() { cpu_weight(limits) } else { cpu_shares(limits) })?;
+        if let Some(millis) = limits.cpu_limit_millis {
+            cpu.set_cfs_quota_and_period(Some(cpu_quota_micros(millis)), Some(CPU_PERIOD_MICROS as u64))?;
+        }
     }
-    if let Some(bytes) = limits.memory_bytes {
+    if let Some(bytes) = limits.memory_bytes.filter(|_| can_limit("memory")) {
         let memory: &MemController = cgroup.controller_of().context("it has no memory controller")?;
         // Swap must not stretch the limit, but a kernel may not count it. On v1 the sum may never be the lower.
         memory.set_memswap_limit(if cgroup.v2() { 0 } else { -1 }).ok();
         memory.set_limit(bytes)?;
         (!cgroup.v2()).then(|| memory.set_memswap_limit(bytes));
     }
-    if let Some(most) = limits.pids {
+    if let Some(most) = limits.pids.filter(|_| can_limit("pids")) {
         let pids: &PidController = cgroup.controller_of().context("it has no pids controller")?;
         pids.set_pid_max(MaxValue::Value(most))?;
     }

@@ -3,6 +3,7 @@
 pub(crate) mod devices;
 pub mod host;
 mod limits;
+mod offer;
 pub mod systemd;
 mod timing;
 mod usage;
@@ -18,6 +19,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 pub use self::limits::{apply, huge_page_pools};
+pub use self::offer::{are_usable, can_limit, offers};
 pub use self::timing::timings;
 pub use self::usage::{machine_usage, usage};
 
@@ -27,9 +29,10 @@ pub fn is_v2() -> bool {
     hierarchies::is_cgroup2_unified_mode()
 }
 
-/// Creates the cgroup and its parents in every hierarchy.
-pub fn create(path: &str) -> anyhow::Result<Cgroup> {
-    Cgroup::new(hierarchies::auto(), path).with_context(|| format!("cannot create the cgroup {path}"))
+/// Creates the cgroup and its parents in every hierarchy, unless the node has no cgroups.
+pub fn create(path: &str) -> anyhow::Result<Option<Cgroup>> {
+    let created = are_usable().then(|| Cgroup::new(hierarchies::auto(), path));
+    created.transpose().with_context(|| format!("cannot create the cgroup {path}"))
 }
 
 /// The cgroup's folder in each hierarchy that has it.

@@ -21,7 +21,11 @@ fn entry(table: &str, name: &str) -> u64 {
     table.lines().find_map(value).unwrap_or(0)
 }
 
+/// Nothing, on a node that was given no memory controller.
 pub fn usage(path: &str) -> io::Result<Usage> {
+    if !super::can_limit("memory") {
+        return Ok(Usage::default());
+    }
     let text = |controller: &str, file: &str| read(folder(controller, path).join(file));
     let number = |controller, file| text(controller, file).map(|text| text.trim().parse::<u64>().unwrap_or(0));
     let cpu = text("cpu", "cpu.stat").unwrap_or_default();

@@ -5,6 +5,8 @@ use std::fs::{self, File};
 use std::io::{PipeReader, PipeWriter, Read, Write};
 
 use anyhow::Context;
+use coracle_image::ids::{GROUPS, USERS};
+use libcontainer::syscall::syscall::create_syscall;
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::prctl;
@@ -54,6 +56,7 @@ pub fn make_namespaces(setup: &Setup) -> anyhow::Result<Option<Holder>> {
 }
 
 fn start(setup: &Setup, namespaces: CloneFlags) -> anyhow::Result<Holder> {
+    let has_nobody = USERS.has(NOBODY) && GROUPS.has(NOBODY);
     let ((wait, mut go), (mut outcome, report)) = (std::io::pipe()?, std::io::pipe()?);
     let flags = (namespaces | CloneFlags::CLONE_NEWNS).bits() | libc::SIGCHLD;
     // SAFETY: with no stack given this is a fork, and the supervisor has one thread.
@@ -65,7 +68,7 @@ fn start(setup: &Setup, namespaces: CloneFlags) -> anyhow::Result<Holder> {
     );
     if pid.as_raw() == 0 {
         drop(go);
-        hold(wait, report);
+        hold(wait, report, has_nobody);
     }
     drop(report);
     let users = |first_id: u32| {
@@ -84,8 +87,8 @@ fn start(setup: &Setup, namespaces: CloneFlags) -> anyhow::Result<Holder> {
     Ok(Holder { pid, users })
 }
 
-fn hold(mut wait: PipeReader, mut report: PipeWriter) -> ! {
-    if let Err(error) = wait.read_exact(&mut [0]).and_then(|()| Ok(give_up_everything()?)) {
+fn hold(mut wait: PipeReader, mut report: PipeWriter, has_nobody: bool) -> ! {
+    if let Err(error) = wait.read_exact(&mut [0]).map_err(Into::into).and_then(|()| give_up_everything(has_nobody)) {
         write!(report, "{error}").ok();
         std::process::exit(1);
     }
@@ -97,7 +100,7 @@ fn hold(mut wait: PipeReader, mut report: PipeWriter) -> ! {
 }
 
 /// Containers can see this process, and some may trace it, so it keeps no file of the host's and no privilege.
-fn give_up_everything() -> nix::Result<()> {
+fn give_up_everything(has_nobody: bool) -> anyhow::Result<()> {
     let none = None::<&str>;
     let switch = |id: u32| {
         let (user, group) = (Uid::from_raw(id), Gid::from_raw(id));
@@ -112,9 +115,14 @@ fn give_up_everything() -> nix::Result<()> {
     chdir("/proc")?;
     pivot_root(".", ".")?;
     umount2(".", MntFlags::MNT_DETACH)?;
-    setgroups(&[])?;
-    switch(NOBODY)?;
+    if has_nobody {
+        setgroups(&[])?;
+        switch(NOBODY)?;
+    } else {
+        let none = serde_json::json!({"bounding": [], "effective": [], "permitted": [], "inheritable": []});
+        libcontainer::capabilities::drop_privileges(&serde_json::from_value(none)?, &*create_syscall())?;
+    }
     prctl::set_no_new_privs()?;
     prctl::set_dumpable(false)?;
-    prctl::set_pdeathsig(Signal::SIGKILL)
+    Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)
 }

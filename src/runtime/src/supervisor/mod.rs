@@ -224,6 +224,7 @@ impl Supervisor {
             let mut container = self.running.swap_remove(index);
             // Where it shared a PID namespace, its other processes do not end with it.
             crate::cgroups::kill_processes(&container.start.cgroup).ok();
+            crate::processes::kill_strays(container.id());
             // Bounded, since one of them may go on writing for a moment.
             (0..256).all(|_| pump_output(&mut container, &mut self.clients));
             if let Some(record) = self.records.iter_mut().find(|record| record.id == container.id()) {

@@ -1,23 +1,20 @@
 //! The mounts that libcontainer starts from. They are in a namespace that only the container keeps, so they go when it does.
 
-use std::ffi::CString;
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd};
-use std::os::unix::ffi::OsStrExt;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::chown;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use coracle_host::files::{self, At};
-use nix::errno::Errno;
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 use serde_json::Value;
 
 use super::holder::Users;
 use super::protocol::Start;
-use crate::Propagation;
+use crate::{MountTree, Propagation};
 
 /// Any folder would do that every host has, every user can reach, and no data folder is in.
 const STAGE: &str = "/dev/pts";
@@ -79,18 +76,9 @@ pub fn prepare(bundle: &Path, start: &Start, users: Option<&Users>) -> anyhow::R
     Ok(Some(Staged { file, original, _namespaces: namespaces }))
 }
 
-fn c_path(path: &Path) -> io::Result<CString> {
-    Ok(CString::new(path.as_os_str().as_bytes())?)
-}
-
 /// A detached copy of the mounts at `source`, in which the host's root appears as that of `users`.
-fn copy(source: &Path, propagation: Propagation, users: Option<&Users>) -> anyhow::Result<File> {
-    let (path, flags) = (c_path(source)?, libc::OPEN_TREE_CLONE | libc::OPEN_TREE_CLOEXEC | libc::AT_RECURSIVE as u32);
-    // SAFETY: the path outlives the call.
-    let descriptor = Errno::result(unsafe { libc::syscall(libc::SYS_open_tree, libc::AT_FDCWD, path.as_ptr(), flags) })
-        .at(source)?;
-    // SAFETY: the call returned a new descriptor, which nothing else owns.
-    let tree = unsafe { File::from_raw_fd(descriptor as i32) };
+fn copy(source: &Path, propagation: Propagation, users: Option<&Users>) -> anyhow::Result<MountTree> {
+    let tree = MountTree::copy(source)?;
     let attributes = libc::mount_attr {
         attr_set: users.map_or(0, |_| libc::MOUNT_ATTR_IDMAP),
         attr_clr: 0,
@@ -101,19 +89,7 @@ fn copy(source: &Path, propagation: Propagation, users: Option<&Users>) -> anyho
         },
         userns_fd: users.map_or(0, |users| users.namespace.as_raw_fd() as u64),
     };
-    let flags = libc::AT_EMPTY_PATH | libc::AT_RECURSIVE;
-    // SAFETY: the kernel reads the empty path and the given size of the attributes.
-    let set = unsafe {
-        libc::syscall(
-            libc::SYS_mount_setattr,
-            tree.as_raw_fd(),
-            c"".as_ptr(),
-            flags,
-            &attributes,
-            size_of_val(&attributes),
-        )
-    };
-    Errno::result(set).at(source).context(match users {
+    tree.set(&attributes).at(source).context(match users {
         Some(_) => {
             "cannot map a mount's owners; hostUsers: false needs Linux 6.3 and a file system with ID-mapped mounts"
         }
@@ -122,14 +98,9 @@ fn copy(source: &Path, propagation: Propagation, users: Option<&Users>) -> anyho
     Ok(tree)
 }
 
-fn attach(tree: &File, place: &Path) -> io::Result<()> {
-    if tree.metadata()?.is_dir() { fs::create_dir(place) } else { fs::write(place, "") }.at(place)?;
-    let (path, flags) = (c_path(place)?, libc::MOVE_MOUNT_F_EMPTY_PATH);
-    // SAFETY: both paths outlive the call.
-    let moved = unsafe {
-        libc::syscall(libc::SYS_move_mount, tree.as_raw_fd(), c"".as_ptr(), libc::AT_FDCWD, path.as_ptr(), flags)
-    };
-    Errno::result(moved).map(drop).at(place)
+fn attach(tree: &MountTree, place: &Path) -> io::Result<()> {
+    if tree.is_folder()? { fs::create_dir(place) } else { fs::write(place, "") }.at(place)?;
+    tree.attach(place)
 }
 
 /// From here on, nothing that is mounted reaches the host.
@@ -153,11 +124,17 @@ fn mount_root(bundle: &Path, start: &Start, users: Option<&Users>) -> anyhow::Re
         lower.push(place);
     }
     lower.push("lower/empty".into());
-    let options = format!("lowerdir={},upperdir=upper,workdir=work,index=off", lower.join(":"));
-    let overlay = |options: &str| mount(Some("overlay"), "rootfs", Some("overlay"), MsFlags::empty(), Some(options));
+    // A user namespace may set no `trusted.` attribute.
+    let attributes = if coracle_image::ids::in_user_namespace() { ",userxattr" } else { "" };
+    let options = format!("lowerdir={},upperdir=upper,workdir=work,index=off{attributes}", lower.join(":"));
+    let source = crate::processes::mount_source(&start.state.id);
+    let overlay = |options: &str| mount(Some(source), "rootfs", Some("overlay"), MsFlags::empty(), Some(options));
     // Without `volatile` (Linux 5.10), every container's exit flushes the whole disk.
     let mounted = overlay(&format!("{options},volatile")).or_else(|_| overlay(&options));
-    mounted.context("cannot mount the image with overlayfs; the data folder must be on ext4, xfs, btrfs or tmpfs")?;
+    mounted.context(
+        "cannot mount the image with overlayfs; the data folder must be on ext4, xfs, btrfs or tmpfs, \
+         and a node without root needs Linux 5.12",
+    )?;
     create_inside(&bundle.join("rootfs"), &start.working_dir, owner).context("cannot create the working directory")
 }
 

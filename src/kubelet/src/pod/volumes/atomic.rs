@@ -63,7 +63,7 @@ fn fill(version: &Path, payload: &Payload, group: Option<u32>) -> anyhow::Result
         file.parent().map_or(Ok(()), |parent| files::create_folder(parent, 0o755))?;
         let mode = fs::Permissions::from_mode(mode & 0o777 | group.map_or(0, |_| 0o440));
         fs::write(&file, content)
-            .and_then(|()| chown(&file, *owner, group))
+            .and_then(|()| chown(&file, owner.map(|owner| coracle_image::ids::USERS.fit(owner)), group))
             .and_then(|()| fs::set_permissions(&file, mode))
             .at(&file)?;
     }

@@ -128,6 +128,7 @@ impl Volumes {
         let (config, mut read_only) = (&sources.kubelet.config, false);
         let path = Files::of(config, &sources.pod.meta().uid).volume(&volume.name);
         let group = sources.pod.spec.or_empty().security_context.or_empty().fs_group.map(u32::try_from).transpose()?;
+        let group = group.map(|group| coracle_image::ids::GROUPS.fit(group));
         if let Some(source) = &volume.host_path {
             return local::check_host_path(source)
                 .map(|()| Ready { path: source.path.clone().into(), ..Ready::default() });

@@ -8,7 +8,7 @@ use tokio::task::spawn_blocking;
 
 use super::{Standing, Worker};
 use crate::admission::Verdict;
-use crate::pod::{Files, Setback, support};
+use crate::pod::{Files, Setback, support, unenforced};
 use crate::{machine, qos};
 
 fn standstill(reason: &'static str, message: String) -> Setback {
@@ -44,8 +44,16 @@ impl Worker {
         {
             return;
         }
+        let spec = self.pod.object.value()["spec"].take();
+        for message in unenforced::of_spec(&spec, &self.kubelet.config.settings) {
+            self.warn("", unenforced::REASON, message);
+        }
+        if let Some(message) = unenforced::refusal(&spec) {
+            self.warn("", "UnsupportedField", message.into());
+            self.setbacks.insert(String::new(), standstill("UnsupportedField", message.into()));
+        }
         let mut by_container = BTreeMap::<String, Vec<String>>::new();
-        for refusal in support::unsupported(&self.pod.object.value()["spec"]) {
+        for refusal in support::unsupported(&spec) {
             if refusal.is_of_selinux() && !machine::has_selinux() {
                 self.warn("", "NoSELinux", format!("{} has no effect, since this node has no SELinux", refusal.path));
             } else {

@@ -13,7 +13,7 @@ use coracle_runtime::{ContainerConfig, ContainerLabels, ContainerState, SandboxC
 
 use super::Worker;
 use crate::pod::environment::Sources;
-use crate::pod::{Setback, container, containers, etc, files, sysctls};
+use crate::pod::{Setback, container, containers, etc, files, sysctls, unenforced};
 use crate::qos;
 
 /// A failed start: its reason, as a status or an event names it, and its cause.
@@ -116,6 +116,9 @@ impl Worker {
         self.note(name, "Created", format!("Created container: {name}"));
         let Some(state) = self.newest(name) else { return Ok(()) };
         self.sizing.applied.insert(state.id.clone(), containers::resources(&self.granted, name).clone());
+        if let Some(message) = unenforced::of_user(&state.user) {
+            self.warn(name, unenforced::REASON, message);
+        }
         if let Err(error) = files::link_log(&self.kubelet.config, self.pod.meta(), &state) {
             self.warn(name, "FailedLogLink", format!("log shippers will not find the container's log: {error}"));
         }

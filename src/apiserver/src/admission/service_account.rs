@@ -76,10 +76,13 @@ impl Plugin for ServiceAccount {
 fn account(review: &Review, spec: &Value) -> Result<Value, Status> {
     let key = review.key.sibling(spec["serviceAccountName"].text());
     let missing = || format!("error looking up service account {key}: serviceaccount {:?} not found", key.name);
-    review.find(ACCOUNTS, &key).ok_or_else(|| review.forbid(missing()))
+    // Every namespace gets a blank `default`, however late, and the kubelet waits for its token.
+    let blank = || (&*key.name == "default").then(|| json!({"metadata": {"name": "default"}}));
+    review.find(ACCOUNTS, &key).or_else(blank).ok_or_else(|| review.forbid(missing()))
 }
 
-/// A pod may follow its namespace more quickly than the controller that creates the account.
+/// A pod may follow its namespace more quickly than the controller that creates the account, to which a webhook may add
+/// pull secrets.
 async fn await_default(review: &Review<'_>) {
     let mirror = &review.api.store.mirror;
     let Some(namespace) = mirror.get("namespaces", &Key::cluster(&review.key.namespace)) else { return };
@@ -88,7 +91,6 @@ async fn await_default(review: &Review<'_>) {
     let appears = async {
         while mirror.get(ACCOUNTS, &review.key.sibling("default")).is_none() && changes.next().await.is_ok() {}
     };
-    // If it does not appear, the caller reports that.
     _ = tokio::time::timeout(patience, appears).await;
 }
 

@@ -1,5 +1,6 @@
 //! Imports, pulls and removal.
 
+mod cache;
 mod keeping;
 mod pulls;
 mod registry;

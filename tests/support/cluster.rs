@@ -4,10 +4,11 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{CORACLE, Outcome, PATIENCE, Request, images, run};
+use super::{CORACLE, Host, Outcome, PATIENCE, Person, Request, images, run};
 
-/// An offline dev cluster, which is removed when this is dropped.
+/// A dev cluster, which is removed when this is dropped. It is offline, unless it has a [`Host`] of its own.
 pub struct Cluster {
+    host: Option<Host>,
     home: TempDir,
 }
 
@@ -23,7 +24,30 @@ impl Cluster {
     }
 
     pub fn unstarted() -> Self {
-        Self { home: TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap() }
+        Self { host: None, home: TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap() }
+    }
+
+    /// One that `person` is yet to start on a new [`Host`].
+    pub fn of(person: Person) -> Self {
+        let home = TempDir::with_prefix_in("coracle-test-", "/var/tmp").unwrap();
+        Self { host: Some(Host::new(home.path(), person)), home }
+    }
+
+    pub fn host(&self) -> &Host {
+        self.host.as_ref().unwrap()
+    }
+
+    pub fn host_mut(&mut self) -> &mut Host {
+        self.host.as_mut().unwrap()
+    }
+
+    /// Starts it on its [`Host`] and imports [`images::BUSYBOX`]. Returns what `up` warned of.
+    #[track_caller]
+    pub fn start_with_busybox(&self, flags: &[&str]) -> String {
+        let outcome = self.dev(&[&["up", Self::NAME], flags].concat());
+        assert_eq!(outcome.code, 0, "{}", outcome.stderr);
+        self.import(&images::docker_archive(images::BUSYBOX, &[images::busybox_layer()])).ok();
+        outcome.stderr
     }
 
     pub fn api_only() -> Self {
@@ -49,11 +73,11 @@ impl Cluster {
     }
 
     pub fn folder(&self) -> PathBuf {
-        self.home.path().join(Self::NAME)
+        self.host.as_ref().map_or(self.home.path().into(), Host::clusters).join(Self::NAME)
     }
 
     pub fn dev_command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(CORACLE);
+        let mut command = self.host.as_ref().map_or(Command::new(CORACLE), |host| host.command("coracle"));
         command
             .env("CORACLE_DEV_HOME", self.home.path())
             .env("KUBECACHEDIR", self.scratch("cache"))
@@ -110,12 +134,17 @@ impl Cluster {
         self.exec(&["kubectl", "exec", pod, "--", "sh", "-c", script], b"")
     }
 
+    /// The content of `cluster.json`.
+    pub fn settings(&self) -> Value {
+        serde_json::from_slice(&std::fs::read(self.folder().join("cluster.json")).unwrap()).unwrap()
+    }
+
     /// Runs a shell script on the node, in all the daemon's namespaces.
     #[track_caller]
     pub fn on_node(&self, script: &str) -> String {
-        let settings: Value =
-            serde_json::from_slice(&std::fs::read(self.folder().join("cluster.json")).unwrap()).unwrap();
-        self.exec(&["nsenter", "--all", "--target", &settings["holder"].to_string(), "sh", "-ec", script], b"").ok()
+        let holder = self.settings()["holder"].to_string();
+        let enter = ["nsenter", "--mount", "--pid", "--ipc", "--uts", "--cgroup", "--target", &holder];
+        self.exec(&[&enter[..], &["sh", "-ec", script]].concat(), b"").ok()
     }
 
     /// A raw request, as the admin unless it says otherwise.

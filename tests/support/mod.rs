@@ -1,4 +1,5 @@
 mod cluster;
+mod host;
 mod http;
 pub mod images;
 pub mod network;
@@ -9,6 +10,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 pub use cluster::Cluster;
+pub use host::{Host, Person};
 pub use http::{Request, Response};
 
 pub const CORACLE: &str = env!("CARGO_BIN_EXE_coracle");

@@ -1,8 +1,10 @@
 use std::fs::File;
+use std::io::IsTerminal;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail};
-use coracle_image::{Downloader, ImageName, Puller, Store};
+use anyhow::{Context, bail, ensure};
+use coracle_image::{Downloader, ImageName, Puller, Record, Store};
 use coracle_runtime::Builtin;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
@@ -62,15 +64,14 @@ pub fn run(options: Options) -> anyhow::Result<()> {
             )?;
             crate::print(format!("Pulled {image}\n"))
         }
-        Command::List => {
-            let records = store.list()?;
-            let width = records.iter().map(|record| record.name.len()).max().unwrap_or(4);
-            let rows = records
-                .iter()
-                .map(|record| format!("{:width$}  {:.19}  {}\n", record.name, record.id, HumanBytes(record.size)));
-            crate::print(format!("{:width$}  {:19}  SIZE\n{}", "NAME", "ID", rows.collect::<String>()))
-        }
+        Command::List => list(&store.list()?),
     }
+}
+
+pub fn list(records: &[Record]) -> anyhow::Result<()> {
+    let width = records.iter().map(|record| record.name.len()).max().unwrap_or(4);
+    let row = |record: &Record| format!("{:width$}  {:.19}  {}\n", record.name, record.id, HumanBytes(record.size));
+    crate::print(format!("{:width$}  {:19}  SIZE\n{}", "NAME", "ID", records.iter().map(row).collect::<String>()))
 }
 
 /// Removes all or none.
@@ -95,22 +96,26 @@ fn remove(store: &Store, data_dir: &Path, images: &[String]) -> anyhow::Result<(
 }
 
 pub fn import(store: &Store, Import { archive, name }: Import) -> anyhow::Result<()> {
-    let source = if archive == Path::new("-") { Path::new("/dev/stdin") } else { &archive };
     let failure = || {
         format!(
             "cannot import {}, and nothing was stored. Save the image again, with `docker save` or the like",
             archive.display()
         )
     };
-    let file = File::open(source)
+    // A socket, or another user's pipe, cannot be opened again through /dev/stdin.
+    let stdin = || std::io::stdin().as_fd().try_clone_to_owned().map(File::from);
+    let file = if archive == Path::new("-") { stdin() } else { File::open(&archive) }
         .with_context(|| format!("cannot open {}; give the path of an image archive", archive.display()))?;
+    ensure!(!file.is_terminal(), "the input is a terminal; pipe an archive into this command, as from `docker save`");
     let (bar, template) = match file.metadata()?.len() {
         0 => (ProgressBar::no_length(), "Importing {bytes} {spinner}"),
         size => (ProgressBar::new(size), "Importing {wide_bar} {bytes}/{total_bytes} {spinner}"),
     };
     bar.set_style(ProgressStyle::with_template(template)?);
     bar.enable_steady_tick(std::time::Duration::from_millis(100));
-    let imported = store.import(&mut bar.wrap_read(file), name.as_ref());
+    let imported = store.import(&mut bar.wrap_read(&file), name.as_ref());
+    // The writer fails if the padding after the archive's last file has no reader.
+    imported.is_ok().then(|| std::io::copy(&mut &file, &mut std::io::sink()));
     bar.finish_and_clear();
     imported.with_context(failure)?.iter().try_for_each(|name| crate::print(format!("Imported {name}\n")))
 }

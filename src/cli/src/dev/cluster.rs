@@ -1,19 +1,22 @@
 //! A dev cluster's folder, which is all that the commands know of it.
 
-use std::fs;
-use std::os::fd::{AsFd, FromRawFd, OwnedFd};
+use std::fs::{self, File};
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use anyhow::{Context, ensure};
 use coracle_host::files::{self, At};
-use coracle_runtime::cgroups;
-use nix::poll::{PollFd, PollFlags, poll};
 use serde::{Deserialize, Serialize};
+
+use super::kubeconfig::Merged;
+use super::ports::Port;
+use super::users::Subordinates;
+use super::volumes::Volume;
 
 #[derive(Clone)]
 pub struct Cluster(pub PathBuf);
 
+/// Clusters outlive upgrades, so fields may be added but never changed.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Settings {
@@ -21,22 +24,47 @@ pub struct Settings {
     pub offline: bool,
     /// The API's port on the host's loopback.
     pub host_port: u16,
-    /// The cluster's own, one in each hierarchy. Empty if it runs no pods.
+    /// The cluster's own, one in each hierarchy. Empty if it runs no pods, or has no right to any.
     pub cgroups: Vec<PathBuf>,
     /// As the host sees it.
     pub holder: i32,
+    /// Set if a user without root made it.
+    pub ids: Option<Subordinates>,
+    /// Where relative paths among the server's arguments start.
+    pub working_dir: Option<PathBuf>,
+    pub egress: bool,
+    pub ports: Vec<Port>,
+    pub volumes: Vec<Volume>,
+    pub merged: Vec<Merged>,
 }
 
 impl Settings {
     pub fn host_url(&self) -> String {
         format!("https://127.0.0.1:{}", self.host_port)
     }
+
+    pub fn runs_pods(&self) -> bool {
+        !self.server_arguments.iter().any(|argument| argument == "--disable-agent")
+    }
 }
 
-fn home() -> std::io::Result<PathBuf> {
-    std::path::absolute(
-        std::env::var_os("CORACLE_DEV_HOME").filter(|home| !home.is_empty()).unwrap_or("/var/lib/coracle-dev".into()),
-    )
+fn variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+/// An XDG base folder: what `name` says, or `usual` beneath the user's home.
+pub fn user_folder(name: &str, usual: &str) -> Option<PathBuf> {
+    variable(name).filter(|folder| folder.is_absolute()).or_else(|| Some(variable("HOME")?.join(usual)))
+}
+
+/// Where the clusters are. It must be asked before a user namespace makes the user look like root.
+pub fn home() -> anyhow::Result<PathBuf> {
+    let usual = || match nix::unistd::geteuid().is_root() {
+        true => Some("/var/lib/coracle-dev".into()),
+        false => Some(user_folder("XDG_STATE_HOME", ".local/state")?.join("coracle-dev")),
+    };
+    let home = variable("CORACLE_DEV_HOME").or_else(usual).context("HOME is not set; set it, or CORACLE_DEV_HOME")?;
+    Ok(std::path::absolute(home)?)
 }
 
 impl FromStr for Cluster {
@@ -59,12 +87,20 @@ impl Cluster {
         files::name_of(&self.0)
     }
 
+    pub fn home(&self) -> &std::path::Path {
+        self.0.parent().unwrap_or(&self.0)
+    }
+
     pub fn data_dir(&self) -> PathBuf {
         self.0.join("data")
     }
 
     pub fn log(&self) -> PathBuf {
         self.0.join("log")
+    }
+
+    pub fn log_size(&self) -> usize {
+        self.log().metadata().map_or(0, |log| log.len() as usize)
     }
 
     /// For use on the cluster's own network.
@@ -93,15 +129,26 @@ impl Cluster {
     }
 
     pub fn save(&self, settings: &Settings) -> anyhow::Result<()> {
-        Ok(files::replace(&self.settings_file(), serde_json::to_vec(settings)?, 0o600)?)
+        Ok(files::replace_durably(&self.settings_file(), serde_json::to_vec(settings)?, 0o600)?)
+    }
+
+    /// Waits for other commands that change the settings. The turn lasts while the file is open.
+    pub fn take_turn(&self) -> anyhow::Result<(File, Settings)> {
+        let turn = File::open(&self.0).and_then(|folder| folder.lock().map(|()| folder));
+        let settings = self.settings()?;
+        Ok((turn.at(&self.0)?, settings))
     }
 
     /// The process id of the holder, which must be running.
     pub fn holder(&self) -> anyhow::Result<i32> {
         let (holder, name) = (self.settings()?.holder, self.name());
         // A shared lock, so that two who ask at once do not take each other for the holder.
-        let is_held = fs::File::open(self.lock_file()).is_ok_and(|file| file.try_lock_shared().is_err());
-        ensure!(holder > 0 && is_held, "the dev cluster {name} has stopped; remove it with `coracle dev down {name}`");
+        let is_held = File::open(self.lock_file()).is_ok_and(|file| file.try_lock_shared().is_err());
+        ensure!(
+            holder > 0 && is_held,
+            "the dev cluster {name} has stopped; start it with `coracle dev start {name}`, \
+             or remove it with `coracle dev down {name}`"
+        );
         Ok(holder)
     }
 
@@ -116,34 +163,4 @@ impl Cluster {
             })
             .collect())
     }
-
-    /// The holder is the first process of the cluster's PID namespace, so every other ends with it, and every mount.
-    pub fn remove(&self) -> anyhow::Result<()> {
-        let settings = self.settings()?;
-        if let Ok(holder) = self.holder() {
-            kill_and_wait(holder)?;
-        }
-        for folder in &settings.cgroups {
-            cgroups::remove_folder(folder)?;
-            // This fails while another cluster is starting beside it, which then needs things as they are.
-            folder.parent().map(cgroups::host::restore);
-        }
-        Ok(files::remove_tree(&self.0)?)
-    }
-}
-
-fn kill_and_wait(pid: i32) -> anyhow::Result<()> {
-    // SAFETY: the call takes no pointers.
-    let descriptor = unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) };
-    if descriptor < 0 {
-        return Ok(());
-    }
-    // SAFETY: the call returned a new descriptor, which nothing else owns.
-    let process = unsafe { OwnedFd::from_raw_fd(descriptor as i32) };
-    nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), nix::sys::signal::SIGKILL).ok();
-    ensure!(
-        poll(&mut [PollFd::new(process.as_fd(), PollFlags::POLLIN)], 60_000_u16)? > 0,
-        "process {pid} does not end; try again"
-    );
-    Ok(())
 }

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use coracle_host::files;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SIGKILL, SIGTERM, kill};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
@@ -19,20 +20,21 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
 use super::cluster::Cluster;
-use super::{host_side, isolate};
+use super::{egress, host_side, isolate};
 
 pub const NAME: &str = "coracle-dev";
 /// A request is one byte, which says how to stop the running daemon. The answer is one byte too, if the new one is ready.
 pub const SOCKET: &str = "holder.sock";
 const NOTIFY_NAME: &str = "coracle-dev-notify";
 const START_LIMIT: Duration = Duration::from_secs(180);
-const STOP_LIMIT: Duration = Duration::from_secs(30);
+pub const STOP_LIMIT: Duration = Duration::from_secs(30);
 
 /// Has the holder start the daemon, after stopping the one that runs. Returns once it is ready.
-pub fn start_daemon(cluster: &Cluster, kill: bool) -> anyhow::Result<()> {
+/// The cause of a failure is looked for in the log, after its first `logged_before` bytes.
+pub fn start_daemon(cluster: &Cluster, kill: bool, logged_before: usize) -> anyhow::Result<()> {
     cluster.settings()?;
     let (_open, path) = files::socket_path(&cluster.0, SOCKET)?;
-    let (mut answer, logged_before) = (Vec::new(), cluster.log().metadata().map_or(0, |log| log.len() as usize));
+    let mut answer = Vec::new();
     let exchange = UnixStream::connect(path).and_then(|mut socket| {
         socket.write_all(&[kill.into()])?;
         socket.shutdown(Shutdown::Write)?;
@@ -42,8 +44,7 @@ pub fn start_daemon(cluster: &Cluster, kill: bool) -> anyhow::Result<()> {
         return Ok(());
     }
     let log = std::fs::read(cluster.log()).unwrap_or_default();
-    // A holder that fails at once may have said why before the request.
-    let log = String::from_utf8_lossy(&log[if cluster.holder().is_ok() { logged_before } else { 0 }..]);
+    let log = String::from_utf8_lossy(log.get(logged_before..).unwrap_or_default());
     match log.trim_end().rsplit_once("coracle: ") {
         // nft writes its own complaint first, on lines with no time stamp.
         Some((before, cause)) => bail!(
@@ -64,13 +65,17 @@ pub fn main() -> anyhow::Result<i32> {
     lock.lock()?;
     nix::unistd::setsid()?;
     let program = std::env::current_exe()?;
-    isolate::process(&settings.cgroups, cluster.name(), &cluster.0.join("var-log"))
-        .context("cannot isolate the cluster")?;
-    if !settings.offline {
-        host_side::serve(&cluster)?;
-    }
+    isolate::process(&cluster, &settings).context("cannot isolate the cluster")?;
+    // Each connection to a published port takes two descriptors, and the usual soft limit is 1024.
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most, most).ok();
     crate::block_on(async {
+        host_side::serve(&cluster, settings.offline)?;
+        let egress = settings.egress.then(egress::prepare).transpose()?;
         isolate::network().await.context("cannot make the cluster's network")?;
+        if let Some(egress) = egress {
+            egress.await?;
+        }
         let control = std::os::unix::net::UnixListener::from(std::io::stdin().as_fd().try_clone_to_owned()?);
         let notify = std::os::unix::net::UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(NOTIFY_NAME)?)?;
         control.set_nonblocking(true)?;

@@ -1,12 +1,15 @@
-//! A dev cluster has no route out. One thread of its holder stays on the host's network, and pulls and resolves for it.
+//! A dev cluster has no route out. One thread of its holder stays on the host's network, and pulls, resolves and
+//! listens for it.
 
 use std::path::PathBuf;
 
 use coracle_image::{Credential, Downloader, ImageName, PullSettings, Puller, Store};
 use coracle_network::dns::{ResolvConf, Upstream};
 use serde::{Deserialize, Serialize};
+use tokio::runtime::Handle;
 
 use super::cluster::Cluster;
+use super::ports;
 use crate::ipc;
 
 const SOCKET: &str = "host-side.sock";
@@ -43,13 +46,18 @@ impl Upstream for HostSide {
     }
 }
 
-/// Starts the thread. It keeps the network that the calling thread has now.
-pub fn serve(cluster: &Cluster) -> anyhow::Result<()> {
+/// Starts the thread. It keeps the network that the calling thread has now, whose runtime must be the holder's.
+pub fn serve(cluster: &Cluster, offline: bool) -> anyhow::Result<()> {
     coracle_pki::install_tls_provider();
-    let (listener, store) = (ipc::listen(&cluster.0, SOCKET)?, crate::server::image_store(&cluster.data_dir()));
-    let serving = ipc::serve(listener, move |request| answer(request, store.clone()));
+    let (store, ports) = (crate::server::image_store(&cluster.data_dir()), ports::serve(cluster, Handle::current())?);
+    let listener = (!offline).then(|| ipc::listen(&cluster.0, SOCKET)).transpose()?;
+    let requests = async move {
+        let Some(listener) = listener else { return Ok(()) };
+        ipc::serve(listener, move |request| answer(request, store.clone())).await
+    };
     std::thread::spawn(|| {
-        crate::block_on(serving).inspect_err(|error| eprintln!("pulls and outside names no longer work: {error:#}"))
+        crate::block_on(async { tokio::try_join!(ports, requests) })
+            .inspect_err(|error| eprintln!("pulls, outside names and new ports no longer work: {error:#}"))
     });
     Ok(())
 }

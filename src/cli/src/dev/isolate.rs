@@ -1,17 +1,22 @@
 //! Moves the holder into the cluster's own cgroups and namespaces.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use anyhow::Context;
 use coracle_host::files::{self, At};
+use coracle_image::ids;
 use coracle_network::links::Links;
 use coracle_runtime::cgroups;
 use ipnet::IpNet;
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::{CloneFlags, unshare};
 
+use super::cluster::{Cluster, Settings};
+use super::volumes;
+
 /// From ranges that are reserved for documentation, so that they are nobody's.
-const NODE_ADDRESSES: [IpNet; 2] = [
+pub const NODE_ADDRESSES: [IpNet; 2] = [
     IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(192, 0, 2, 10)), 24),
     IpNet::new_assert(IpAddr::V6(Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 0x10)), 64),
 ];
@@ -23,19 +28,39 @@ fn mount_new(kind: &str, at: impl AsRef<Path>, options: &str) -> std::io::Result
 }
 
 /// All but the network. The process must still have one thread.
-pub fn process(own_cgroups: &[PathBuf], hostname: &str, logs: &Path) -> anyhow::Result<()> {
-    own_cgroups.iter().try_for_each(|folder| cgroups::join(folder, 0))?;
+pub fn process(cluster: &Cluster, settings: &Settings) -> anyhow::Result<()> {
+    settings.cgroups.iter().try_for_each(|folder| cgroups::join(folder, 0))?;
     unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWUTS | CloneFlags::CLONE_NEWIPC)?;
     mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_SLAVE, NONE)?;
+    volumes::mount_all(&settings.volumes, cluster)?;
     // Now in peer groups of their own, mounts can pass between the node and its pods but never to the host.
     mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_SHARED, NONE)?;
-    files::create_folder(logs, 0o755)?;
-    mount(Some(logs), "/var/log", NONE, MsFlags::MS_BIND, NONE).at("/var/log")?;
-    nix::unistd::sethostname(hostname)?;
-    mount_new("proc", "/proc", "")?;
-    if own_cgroups.is_empty() {
-        return Ok(());
+    let logs = cluster.0.join("var-log");
+    files::create_folder(&logs, 0o755)?;
+    mount(Some(&logs), "/var/log", NONE, MsFlags::MS_BIND | MsFlags::MS_REC, NONE).at("/var/log")?;
+    nix::unistd::sethostname(cluster.name())?;
+    mount_new("proc", "/proc", "").context("parts of /proc may be masked; a container needs --privileged")?;
+    match (settings.runs_pods(), ids::in_user_namespace()) {
+        (false, _) => Ok(()),
+        (true, false) => mount_own_cgroups(),
+        (true, true) => cover_cgroups(!settings.cgroups.is_empty()),
     }
+}
+
+/// A user namespace may not unmount the host's hierarchies. Read-only, v2 tells the node that it has none.
+fn cover_cgroups(is_delegated: bool) -> anyhow::Result<()> {
+    unshare(CloneFlags::CLONE_NEWCGROUP)?;
+    // No file system can be mounted straight over itself.
+    mount_new("tmpfs", cgroups::ROOT, "mode=755")?;
+    mount_new("cgroup2", cgroups::ROOT, "")?;
+    if !is_delegated {
+        let flags = MsFlags::MS_BIND | MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY;
+        mount(NONE, cgroups::ROOT, NONE, flags, NONE).at(cgroups::ROOT)?;
+    }
+    Ok(())
+}
+
+fn mount_own_cgroups() -> anyhow::Result<()> {
     // Mounted anew in a cgroup namespace, each hierarchy has the cluster's cgroup as its root.
     let (hierarchies, is_v2) = (cgroups::host::memberships()?, cgroups::is_v2());
     unshare(CloneFlags::CLONE_NEWCGROUP)?;

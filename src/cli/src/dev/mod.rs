@@ -1,14 +1,25 @@
 //! Dev clusters: the same server, in namespaces and cgroups of its own.
 
+mod cache;
+mod cgroup;
 mod cluster;
+mod egress;
 mod holder;
 mod host_side;
 mod isolate;
+mod kubeconfig;
+mod lifecycle;
+mod ports;
+mod relay;
 mod up;
+mod users;
+mod volumes;
 
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
+use std::process::Command as Process;
+use std::time::Duration;
 
 use anyhow::Context;
 use cluster::Cluster;
@@ -41,12 +52,44 @@ pub enum Command {
         #[arg(long)]
         kill: bool,
     },
+    /// Stop a cluster and its pods, and keep its state
+    Stop {
+        #[arg(default_value = DEFAULT_NAME)]
+        name: Cluster,
+        /// How long containers may take to exit
+        #[arg(long, value_name = "SECONDS", default_value_t = 10)]
+        grace_period: u16,
+    },
+    /// Start a cluster that `stop` or a reboot has stopped
+    Start {
+        #[arg(default_value = DEFAULT_NAME)]
+        name: Cluster,
+    },
+    /// Forward ports of the host's loopback to the node; with none, show those that are forwarded
+    Publish {
+        #[arg(default_value = DEFAULT_NAME)]
+        name: Cluster,
+        #[arg(value_name = ports::FORM)]
+        ports: Vec<ports::Port>,
+    },
+    /// Close published ports
+    Unpublish {
+        name: Cluster,
+        #[arg(required = true, value_name = "HOST_PORT[/udp]")]
+        ports: Vec<ports::Port>,
+    },
+    /// Manage the image cache that the clusters share
+    #[command(subcommand)]
+    Cache(cache::Command),
     /// Show the clusters
     List,
     /// Print a kubeconfig that works from the host
     Kubeconfig {
         #[arg(default_value = DEFAULT_NAME)]
         name: Cluster,
+        /// Add it to your kubeconfig as the current context instead, until `down`
+        #[arg(long)]
+        merge: bool,
     },
     /// Print the daemon's log
     Logs {
@@ -61,34 +104,55 @@ pub enum Command {
 }
 
 pub fn helper(program: &str) -> Option<fn() -> anyhow::Result<i32>> {
-    (program == holder::NAME).then_some(holder::main)
+    match program {
+        holder::NAME => Some(holder::main),
+        users::MAPPER => Some(users::mapper_main),
+        _ => None,
+    }
 }
 
 pub fn run(command: Command) -> anyhow::Result<()> {
-    crate::require_root("coracle dev")?;
     match command {
         Command::Up(options) => up::run(options),
         Command::Exec { name, command } => exec(&name, &command),
         Command::Import { name, archive } => {
-            name.settings()?;
+            users::enter_as_before(name.settings()?.ids.as_ref())?;
             crate::image::import(&crate::server::image_store(&name.data_dir()), archive)
         }
-        Command::Restart { name, kill } => holder::start_daemon(&name, kill),
+        Command::Restart { name, kill } => holder::start_daemon(&name, kill, name.log_size()),
+        Command::Stop { name, grace_period } => lifecycle::stop(&name, Duration::from_secs(grace_period.into())),
+        Command::Start { name } => lifecycle::start(&name),
+        Command::Publish { name, ports } => ports::publish(&name, ports),
+        Command::Unpublish { name, ports } => ports::unpublish(&name, ports),
+        Command::Cache(command) => cache::run(command),
         Command::List => list(),
-        Command::Kubeconfig { name } => crate::print(name.host_kubeconfig()?),
+        Command::Kubeconfig { name, merge: false } => crate::print(name.host_kubeconfig()?),
+        Command::Kubeconfig { name, merge: true } => {
+            let ((_turn, mut settings), file) = (name.take_turn()?, kubeconfig::users_file()?);
+            kubeconfig::merge(&name, &mut settings, &file)?;
+            crate::print(format!("The current context of {} is {}\n", file.display(), kubeconfig::context_name(&name)))
+        }
         Command::Logs { name } => {
             name.settings()?;
             crate::print(fs::read(name.log()).at(name.log())?)
         }
-        Command::Down { name } => name.remove(),
+        Command::Down { name } => lifecycle::down(&name),
     }
 }
 
 fn exec(cluster: &Cluster, command: &[OsString]) -> anyhow::Result<()> {
-    let namespace = format!("/proc/{}/ns/net", cluster.holder()?);
+    let holder = cluster.holder()?;
+    let namespace = format!("/proc/{holder}/ns/net");
+    // Root may enter a user's network as it is.
+    let is_root = nix::unistd::geteuid().is_root();
+    if !is_root {
+        users::join(holder)?;
+    }
     nix::sched::setns(File::open(&namespace).at(&namespace)?, nix::sched::CloneFlags::CLONE_NEWNET).at(&namespace)?;
     let (program, arguments) = command.split_first().context("no command")?;
-    let error = std::process::Command::new(program).args(arguments).env("KUBECONFIG", cluster.kubeconfig()).exec();
+    // The user is root in there, whose clusters are elsewhere.
+    let home = (!is_root).then(|| ("CORACLE_DEV_HOME", cluster.home()));
+    let error = Process::new(program).args(arguments).env("KUBECONFIG", cluster.kubeconfig()).envs(home).exec();
     eprintln!("coracle: cannot run {}: {error}", program.display());
     std::process::exit(if error.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 })
 }

@@ -1,16 +1,16 @@
-use std::fs::{self, File};
-use std::net::{Ipv4Addr, TcpListener};
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixListener;
-use std::os::unix::process::CommandExt;
+//! `coracle dev up`: from flags to a new cluster's settings.
 
-use anyhow::Context;
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, bail, ensure};
 use clap::Parser;
 use coracle_host::files::{self, At};
-use coracle_runtime::cgroups;
 
-use super::cluster::{Cluster, Settings};
-use super::{DEFAULT_NAME, holder};
+use super::cluster::{Cluster, Settings, user_folder};
+use super::ports::{self, Port};
+use super::volumes::Volume;
+use super::{DEFAULT_NAME, kubeconfig, lifecycle, users};
 use crate::server;
 
 #[derive(clap::Args)]
@@ -26,6 +26,18 @@ pub struct Options {
     /// Keep image pulls and DNS inside the cluster's own network too
     #[arg(long)]
     offline: bool,
+    /// Give the node and its pods a route out, through slirp4netns
+    #[arg(long, conflicts_with = "offline")]
+    egress: bool,
+    /// Forward a port of the host's loopback to one of the node; may be repeated
+    #[arg(short, long, value_name = ports::FORM)]
+    publish: Vec<Port>,
+    /// Show a folder or file of the host at another place on the node; may be repeated
+    #[arg(short, long, value_name = "SRC:DEST[:ro]", conflicts_with_all = ["api_only", "no_node"])]
+    volume: Vec<Volume>,
+    /// Add the cluster to your kubeconfig as its current context, until `down`
+    #[arg(long)]
+    merge_kubeconfig: bool,
     /// Flags for `coracle server`
     #[arg(last = true, value_name = "SERVER FLAGS")]
     server_flags: Vec<String>,
@@ -34,9 +46,7 @@ pub struct Options {
 impl Options {
     fn server_arguments(&self) -> anyhow::Result<Vec<String>> {
         let cluster = &self.name;
-        let path = |path: std::path::PathBuf| {
-            path.into_os_string().into_string().ok().context("CORACLE_DEV_HOME is not UTF-8")
-        };
+        let path = |path: PathBuf| path.into_os_string().into_string().ok().context("CORACLE_DEV_HOME is not UTF-8");
         let mut arguments = vec![
             format!("--data-dir={}", path(cluster.data_dir())?),
             format!("--write-kubeconfig={}", path(cluster.kubeconfig())?),
@@ -50,6 +60,10 @@ impl Options {
                 format!("--host-side={}", path(cluster.0.clone())?)
             },
         ];
+        // The machine's own file may hold logins, and be root's alone.
+        if let Some(folder) = user_folder("XDG_CONFIG_HOME", ".config").filter(|_| !nix::unistd::geteuid().is_root()) {
+            arguments.push(format!("--private-registry={}", path(folder.join("coracle/registries.yaml"))?));
+        }
         arguments.extend((self.api_only || self.no_node).then(|| "--disable-agent".into()));
         arguments.extend(
             ["--disable-controller-manager", "--disable-scheduler"]
@@ -67,70 +81,42 @@ pub fn run(options: Options) -> anyhow::Result<()> {
         server::Options::parse_from(["coracle server"].into_iter().chain(server_arguments.iter().map(String::as_str)));
     server.check()?;
     let is_in_place = server.data_dir == cluster.data_dir() && server.write_kubeconfig == cluster.kubeconfig();
-    anyhow::ensure!(
+    ensure!(
         is_in_place,
         "a dev cluster chooses its own --data-dir and --write-kubeconfig; set CORACLE_DEV_HOME to move them"
     );
-    if !server.disable_agent {
-        server::check_node_support()?;
-    }
-    cluster.0.parent().map_or(Ok(()), |home| files::create_folder(home, 0o700))?;
+    let merge_into = options.merge_kubeconfig.then(kubeconfig::users_file).transpose()?;
+    let entered = users::enter_widest()?;
+    let mut settings = Settings {
+        server_arguments,
+        offline: options.offline,
+        ids: entered.as_ref().map(|entered| entered.ids.clone()),
+        working_dir: std::env::current_dir().ok().filter(|folder| folder.to_str().is_some()),
+        egress: options.egress,
+        ports: options.publish,
+        volumes: options.volume,
+        ..Settings::default()
+    };
+    lifecycle::check(cluster, &settings)?;
+    files::create_folder(cluster.home(), 0o700)?;
     match fs::create_dir(&cluster.0) {
         Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {
-            anyhow::bail!(
-                "the dev cluster {name} exists; choose another name, or remove it with `coracle dev down {name}`"
+            let or_start =
+                if cluster.holder().is_ok() { "".into() } else { format!(" run `coracle dev start {name}`,") };
+            bail!(
+                "the dev cluster {name} exists;{or_start} choose another name, or remove it with `coracle dev down {name}`"
             )
         }
         other => other.at(&cluster.0)?,
     }
-    let settings = Settings { server_arguments, offline: options.offline, ..Settings::default() };
-    if let Err(error) = start(cluster, settings, !server.disable_agent) {
-        cluster.remove().ok();
-        return Err(error);
-    }
-    crate::print(format!("The dev cluster {name} is up. Use it:  coracle dev exec {name} -- kubectl get all\n"))
-}
-
-fn start(cluster: &Cluster, mut settings: Settings, runs_pods: bool) -> anyhow::Result<()> {
-    cluster.save(&settings)?;
-    let api = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
-        .context("cannot listen on the loopback address; is the link lo up?")?;
-    settings.host_port = api.local_addr()?.port();
-    if runs_pods {
-        // Clusters of one name may exist under several homes.
-        let unique = format!(
-            "coracle-dev-{}-{}",
-            cluster.name(),
-            coracle_api::names::short_hash(cluster.0.as_os_str().as_encoded_bytes())
-        );
-        settings.cgroups = cgroups::host::memberships()?.into_iter().map(|own| own.folder.join(&unique)).collect();
-    }
-    cluster.save(&settings)?;
-    settings.cgroups.iter().try_for_each(|folder| create_cgroup(folder))?;
-
-    let (_open, socket) = files::socket_path(&cluster.0, holder::SOCKET)?;
-    let mut command = std::process::Command::new(std::env::current_exe()?);
-    command.arg0(holder::NAME).arg(&cluster.0).stderr(File::options().create(true).append(true).open(cluster.log())?);
-    // It gets both sockets ready made, so the first request needs no retry.
-    command.stdin(OwnedFd::from(UnixListener::bind(socket)?)).stdout(OwnedFd::from(api));
-    let spawned = coracle_host::helper::on_own_thread(move || {
-        nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWPID)?;
-        command.spawn()
-    });
-    settings.holder = spawned.context("cannot create namespaces; in a container, this needs --privileged")?.id() as i32;
-    cluster.save(&settings)?;
-    holder::start_daemon(cluster, false)
-}
-
-fn create_cgroup(folder: &std::path::Path) -> anyhow::Result<()> {
-    let parent = folder.parent().context("a cgroup has no parent")?;
-    files::create_folder(folder, 0o755)?;
-    cgroups::host::delegate(parent)?;
-    // A v1 cpuset takes no process until it has CPUs and memory nodes.
-    for file in
-        ["cpuset.cpus", "cpuset.mems"].into_iter().filter(|file| !cgroups::is_v2() && folder.join(file).exists())
-    {
-        fs::write(folder.join(file), fs::read(parent.join(file))?).at(folder)?;
-    }
-    Ok(())
+    let mut start = || {
+        cluster.save(&settings)?;
+        let _turn = cluster.take_turn()?;
+        lifecycle::launch(cluster, &mut settings)?;
+        merge_into.as_ref().map_or(Ok(()), |file| kubeconfig::merge(cluster, &mut settings, file))
+    };
+    start().inspect_err(|_| _ = lifecycle::remove(cluster))?;
+    lifecycle::warn_of_limits(&settings, entered.as_ref().and_then(|entered| entered.why_single.as_deref()));
+    let kubectl = if merge_into.is_some() { "kubectl".into() } else { format!("coracle dev exec {name} -- kubectl") };
+    crate::print(format!("The dev cluster {name} is up. Use it:  {kubectl} get all\n{}", ports::table(&settings.ports)))
 }

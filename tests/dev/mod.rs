@@ -1,5 +1,11 @@
 //! The `coracle dev` commands.
 
+mod kubeconfig;
+mod reach;
+mod rootless;
+mod stopping;
+mod volumes;
+
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
@@ -65,4 +71,17 @@ fn a_failed_up_leaves_nothing_and_a_second_up_harms_nothing() {
     up(&["--service-cidr", "10.96.0.0/24"]).ok();
     up(&[]).fails_with(&["exists", "coracle dev down test"]);
     assert_eq!(cluster.get("service kubernetes")["spec"]["clusterIP"], "10.96.0.1");
+}
+
+/// With no controller the account never comes, which is as late as it can be.
+#[test]
+fn a_pod_is_never_refused_because_its_namespaces_account_is_late() {
+    let cluster = Cluster::api_only();
+    cluster.kubectl("create namespace new");
+    cluster.kubectl("run first -n new --image=app:1");
+    let spec = cluster.get("pod first -n new")["spec"].take();
+    assert_eq!(spec["serviceAccountName"], "default");
+    assert!(spec["volumes"][0]["name"].as_str().unwrap().starts_with("kube-api-access-"));
+    let named = r#"run second -n new --image=app:1 --overrides={"spec":{"serviceAccountName":"own"}}"#;
+    cluster.try_kubectl(named, "").fails_with(&["serviceaccount \"own\" not found"]);
 }

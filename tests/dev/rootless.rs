@@ -179,3 +179,23 @@ fn a_host_that_forbids_user_namespaces_gets_cause_and_cure() {
     outcome.fails_with(&["cannot make a user namespace", "sysctl -w user.max_user_namespaces", "sudo"]);
     assert!(!cluster.host().clusters().exists());
 }
+
+#[test]
+fn a_users_cluster_reads_the_users_files_and_none_of_the_machines() {
+    let cluster = Cluster::of(Person::WithOneId);
+    let host = cluster.host();
+    host.as_root(
+        "mkdir -p top/coracle; echo '[' > top/coracle/config.yaml; mount -t overlay -o lowerdir=top:/etc etc /etc",
+    );
+    host.shell("mkdir -p .config/coracle; echo 'mirrors: 3' > .config/coracle/registries.yaml").ok();
+    host.shell("coracle dev up test; coracle dev logs test | grep .config/coracle/registries.yaml").ok();
+    cluster.dev(&["down", Cluster::NAME]).ok();
+
+    host.shell("printf 'node-label: own=yes\\nprivate-registry: other.yaml\\n' > own.yaml").ok();
+    cluster.dev(&["up", Cluster::NAME, "--", "--config", "own.yaml", "--flannel-backend=host-gw"]).ok();
+    host.shell("cd /; coracle dev stop test; coracle dev start test").ok();
+    assert_eq!(cluster.get("node test")["metadata"]["labels"]["own"], "yes");
+    assert!(!cluster.dev(&["logs", Cluster::NAME]).ok().contains("registries.yaml"));
+    cluster.kubectl("run demo --image=coracle.localhost/demo");
+    cluster.kubectl("wait --for=condition=Ready pod/demo --timeout=100s");
+}

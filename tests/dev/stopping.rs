@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Background, Cluster, Person, eventually, network, pods};
 
-/// The pod notes each start and each SIGTERM on a persistent volume, and serves the notes on the host's port 8080.
+/// The pod notes each start, hook and SIGTERM on a persistent volume, and serves the notes on the host's port 8080.
 fn cluster_with_notes(person: Person) -> Cluster {
     let cluster = Cluster::of(person);
     cluster.start_with_busybox(&["--publish", "8080:9080"]);
@@ -19,6 +19,7 @@ fn cluster_with_notes(person: Person) -> Cluster {
         trap 'sleep 1; printf \"term \" >> index.html; exit 0' TERM; sleep 9999 & wait",
     );
     container["volumeMounts"] = json!([{"name": "notes", "mountPath": "/notes"}]);
+    container["lifecycle"] = json!({"preStop": {"exec": pods::script("printf 'hook ' >> /notes/index.html")}});
     container["ports"] = json!([{"containerPort": 80, "hostPort": 9080}]);
     let volumes = json!([{"name": "notes", "persistentVolumeClaim": {"claimName": "notes"}}]);
     pods::start(&cluster, "writer", container, json!({"volumes": volumes}));
@@ -52,7 +53,7 @@ fn check_stop_and_start(person: Person) {
     cluster.dev(&["start", Cluster::NAME]).fails_with(&["port 8080 is in use"]);
     drop(squatter);
     cluster.dev(&["start", Cluster::NAME]).ok();
-    expect_notes(&cluster, "start term start");
+    expect_notes(&cluster, "start hook term start");
     assert_eq!(cluster.host().shell("kubectl --kubeconfig scratch.kubeconfig get pods -o name").ok(), "pod/writer");
     assert!(cluster.dev(&["start", Cluster::NAME]).ok().contains("running already"));
 }
@@ -65,6 +66,14 @@ fn stop_ends_pods_gracefully_and_start_brings_all_back() {
 #[test]
 fn stop_and_start_work_without_root() {
     check_stop_and_start(Person::WithSubordinateIds);
+}
+
+#[test]
+fn containers_get_their_signal_even_if_the_daemon_cannot_stop_them() {
+    let cluster = cluster_with_notes(Person::WithOneId);
+    std::fs::remove_file(cluster.folder().join("data/server/admin.sock")).unwrap();
+    cluster.host().shell("coracle dev stop test; coracle dev start test").ok();
+    expect_notes(&cluster, "start term start");
 }
 
 #[test]

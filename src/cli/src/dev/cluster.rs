@@ -43,8 +43,10 @@ impl Settings {
         format!("https://127.0.0.1:{}", self.host_port)
     }
 
+    /// Unless it surely does not: a configuration file may change its mind at any restart.
     pub fn runs_pods(&self) -> bool {
-        !self.server_arguments.iter().any(|argument| argument == "--disable-agent")
+        let last = self.server_arguments.iter().rfind(|argument| argument.starts_with("--disable-agent"));
+        last.is_none_or(|argument| argument != "--disable-agent")
     }
 }
 

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, FromRawFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use coracle_host::files;
@@ -15,9 +15,11 @@ use coracle_runtime::Builtin;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{SIGHUP, SIGINT, SIGKILL, SIGSTOP, SIGTERM, SigSet, Signal, kill};
 use nix::unistd::Pid;
+use tokio::time::timeout;
 
 use super::cluster::{Cluster, Settings};
 use super::{cache, cgroup, egress, holder, kubeconfig, ports, users, volumes};
+use crate::{admin, ipc};
 
 /// What the host must have, each time that the cluster starts.
 pub fn check(cluster: &Cluster, settings: &Settings) -> anyhow::Result<()> {
@@ -32,6 +34,7 @@ pub fn check(cluster: &Cluster, settings: &Settings) -> anyhow::Result<()> {
 
 /// Returns once the cluster takes pods. What a failure leaves is in the saved settings.
 pub fn launch(cluster: &Cluster, settings: &mut Settings) -> anyhow::Result<()> {
+    settings.ports.iter().try_for_each(ports::Port::check_free)?;
     let listen = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
     let api = listen(settings.host_port).or_else(|_| listen(0));
     let api = api.context("cannot listen on the loopback address; is the link lo up?")?;
@@ -116,17 +119,23 @@ pub fn start(cluster: &Cluster) -> anyhow::Result<()> {
     crate::print(format!("The dev cluster {name} is up again\n"))
 }
 
-/// The daemon goes first, so that it writes its store and starts no container again.
 pub fn stop(cluster: &Cluster, grace: Duration) -> anyhow::Result<()> {
     let _turn = cluster.take_turn()?;
     if let Ok(holder) = cluster.holder() {
         // Broken off halfway, this would leave a cluster that looks alive.
         SigSet::from_iter([SIGHUP, SIGINT, SIGTERM]).thread_block()?;
+        let (began, data) = (Instant::now(), cluster.data_dir());
+        let stop_pods = async {
+            let socket = ipc::connect(&data.join("server"), admin::SOCKET).await?;
+            ipc::ask::<serde_json::Value>(socket, &admin::Request::StopPods).await
+        };
+        crate::block_on(async { timeout(grace, stop_pods).await? }).ok();
+        let left = grace.saturating_sub(began.elapsed());
         // Otherwise it would start another daemon.
         kill(Pid::from_raw(holder), SIGSTOP)?;
         daemon_of(holder).map(|daemon| signal_and_wait(daemon, SIGTERM, holder::STOP_LIMIT));
-        let sandboxes = cluster.data_dir().join("agent/sandboxes");
-        crate::block_on(async { Ok(Builtin::signal_containers(&sandboxes, grace).await.ok()) })?;
+        // For a daemon that was down, or of a release that cannot stop its pods.
+        crate::block_on(async { Ok(Builtin::signal_containers(&data.join("agent/sandboxes"), left).await?) }).ok();
     }
     end(cluster)
 }

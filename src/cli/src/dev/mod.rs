@@ -56,7 +56,7 @@ pub enum Command {
     Stop {
         #[arg(default_value = DEFAULT_NAME)]
         name: Cluster,
-        /// How long containers may take to exit
+        /// How long pods may take to end
         #[arg(long, value_name = "SECONDS", default_value_t = 10)]
         grace_period: u16,
     },

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::io::ErrorKind;
+use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -51,6 +52,21 @@ impl fmt::Display for Port {
 impl Port {
     fn host_end(&self) -> (u16, bool) {
         (self.host, self.udp)
+    }
+
+    /// So that no pod starts in a cluster that is about to fail.
+    pub fn check_free(&self) -> anyhow::Result<()> {
+        let address = (Ipv4Addr::LOCALHOST, self.host);
+        let bound = if self.udp { UdpSocket::bind(address).map(drop) } else { TcpListener::bind(address).map(drop) };
+        bound.map_err(|error| self.explain(error)).with_context(|| format!("cannot publish {self}"))
+    }
+
+    fn explain(&self, error: std::io::Error) -> anyhow::Error {
+        match error.kind() {
+            ErrorKind::AddrInUse => anyhow!("port {} is in use; free it, or take another (0 is any)", self.host),
+            ErrorKind::PermissionDenied => anyhow!("only root may take port {}; take one above 1023", self.host),
+            _ => error.into(),
+        }
     }
 }
 
@@ -132,11 +148,7 @@ async fn answer(request: Request, relays: Arc<Relays>, inside: Handle) -> anyhow
         Request::Open(port) => {
             ensure!(relays.len() < MAX_PORTS, "a cluster publishes at most {MAX_PORTS} ports; unpublish one");
             let started = if port.udp { relay::udp } else { relay::tcp }(port.host, port.node, &inside);
-            let (host, task) = started.map_err(|error| match error.kind() {
-                ErrorKind::AddrInUse => anyhow!("port {} is in use; free it, or take another (0 is any)", port.host),
-                ErrorKind::PermissionDenied => anyhow!("only root may take port {}; take one above 1023", port.host),
-                _ => error.into(),
-            })?;
+            let (host, task) = started.map_err(|error| port.explain(error))?;
             relays.insert((host, port.udp), task);
             Ok(Port { host, ..port })
         }

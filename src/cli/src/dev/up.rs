@@ -1,10 +1,10 @@
 //! `coracle dev up`: from flags to a new cluster's settings.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
-use clap::Parser;
+use clap::Args;
 use coracle_host::files::{self, At};
 
 use super::cluster::{Cluster, Settings, user_folder};
@@ -60,10 +60,6 @@ impl Options {
                 format!("--host-side={}", path(cluster.0.clone())?)
             },
         ];
-        // The machine's own file may hold logins, and be root's alone.
-        if let Some(folder) = user_folder("XDG_CONFIG_HOME", ".config").filter(|_| !nix::unistd::geteuid().is_root()) {
-            arguments.push(format!("--private-registry={}", path(folder.join("coracle/registries.yaml"))?));
-        }
         arguments.extend((self.api_only || self.no_node).then(|| "--disable-agent".into()));
         arguments.extend(
             ["--disable-controller-manager", "--disable-scheduler"]
@@ -76,15 +72,24 @@ impl Options {
 }
 
 pub fn run(options: Options) -> anyhow::Result<()> {
-    let (cluster, name, server_arguments) = (&options.name, options.name.name(), options.server_arguments()?);
-    let server =
-        server::Options::parse_from(["coracle server"].into_iter().chain(server_arguments.iter().map(String::as_str)));
+    let (cluster, name, mut server_arguments) = (&options.name, options.name.name(), options.server_arguments()?);
+    // For `--help`, and the usual complaint about a flag.
+    let flags = server::config::Flags::augment_args(clap::Command::new("coracle server"));
+    flags.no_binary_name(true).get_matches_from(&server_arguments);
+    let server = server::config::load(server_arguments.iter().map(Into::into).collect())?;
     server.check()?;
     let is_in_place = server.data_dir == cluster.data_dir() && server.write_kubeconfig == cluster.kubeconfig();
     ensure!(
         is_in_place,
         "a dev cluster chooses its own --data-dir and --write-kubeconfig; set CORACLE_DEV_HOME to move them"
     );
+    // The machine's own file may hold logins, and be root's alone.
+    if !nix::unistd::geteuid().is_root()
+        && server.pulls.settings().registries == Path::new(server::pulls::DEFAULT_REGISTRIES)
+        && let Some(folder) = user_folder("XDG_CONFIG_HOME", ".config")
+    {
+        server_arguments.insert(0, format!("--private-registry={}", folder.join("coracle/registries.yaml").display()));
+    }
     let merge_into = options.merge_kubeconfig.then(kubeconfig::users_file).transpose()?;
     let entered = users::enter_widest()?;
     let mut settings = Settings {

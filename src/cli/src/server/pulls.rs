@@ -9,10 +9,12 @@ use coracle_image::{Downloader, Folder, PullSettings, Puller};
 use super::{Options, image_store};
 use crate::dev::{HostPuller, HostSide};
 
+pub const DEFAULT_REGISTRIES: &str = "/etc/coracle/registries.yaml";
+
 #[derive(clap::Args)]
 pub struct PullOptions {
     /// Mirrors, logins and certificates for registries; each pull reads it anew
-    #[arg(long, value_name = "FILE", default_value = "/etc/coracle/registries.yaml")]
+    #[arg(long, value_name = "FILE", default_value = DEFAULT_REGISTRIES)]
     private_registry: PathBuf,
     /// Never fall back on a registry that has mirrors
     #[arg(long)]

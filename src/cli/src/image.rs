@@ -8,14 +8,13 @@ use coracle_image::{Downloader, ImageName, Puller, Record, Store};
 use coracle_runtime::Builtin;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
+use crate::server::image_store;
 use crate::server::pulls::PullOptions;
-use crate::server::{DEFAULT_DATA_DIR, image_store};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The server's data folder
-    #[arg(short, long, global = true, env = "CORACLE_DATA_DIR", default_value = DEFAULT_DATA_DIR)]
-    data_dir: PathBuf,
+    #[command(flatten)]
+    place: crate::admin::Place,
     #[command(subcommand)]
     command: Command,
 }
@@ -54,10 +53,11 @@ pub struct Import {
 
 pub fn run(options: Options) -> anyhow::Result<()> {
     crate::require_root("coracle image")?;
-    let store = image_store(&options.data_dir);
+    let data_dir = options.place.options()?.data_dir;
+    let store = image_store(&data_dir);
     match options.command {
         Command::Import(archive) => import(&store, archive),
-        Command::Remove { images } => remove(&store, &options.data_dir, &images),
+        Command::Remove { images } => remove(&store, &data_dir, &images),
         Command::Pull { image, options } => {
             crate::block_on(Downloader { store, settings: options.settings() }.pull(&image, &[])).with_context(
                 || format!("cannot pull {image}; check the name, and that the registry can be reached"),

@@ -30,15 +30,21 @@ need_packages() {
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing >/dev/null
 }
 
-# Unpacks a package into $tools/NAME, where installing it would start a service or change the boot loader.
-unpack_package() { # NAME PACKAGE
-    [ ! -d "$tools/$1" ] || return 0
-    say "Unpacking $2 into $tools"
-    refresh_package_lists
-    work=$(mktemp -d)
-    (cd "$work" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$2" && dpkg-deb --extract ./*.deb root)
-    mkdir -p "$tools" && mv "$work/root" "$tools/$1" && rm -rf "$work"
+# Unpacks packages into $tools/NAME, where installing them would start a service or change the boot loader.
+unpack_package() { # NAME PACKAGE...
+    [ -d "$tools/$1" ] || { refresh_package_lists && unpack_with_apt "$@"; }
 }
+
+unpack_with_apt() ( # NAME APT_ARGUMENT...
+    folder=$tools/$1
+    shift
+    say "Unpacking $* into $tools"
+    downloads=$(mktemp -d)
+    trap 'rm -rf "$downloads"' EXIT
+    cd "$downloads" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$@" || exit
+    for package in *.deb; do dpkg-deb --extract "$package" root || exit; done
+    mkdir -p "$tools" && mv root "$folder"
+)
 
 link_tool() { mkdir -p "$tools/bin" && ln -sf "$1" "$tools/bin/" && hash -r; }
 
@@ -91,4 +97,11 @@ need_coracle() {
     say "Building the static binary (the first time takes up to half an hour on two cores)"
     cargo build --release --locked
     coracle=$(realpath "${CARGO_TARGET_DIR:-target}")/$(rustc --print host-tuple)/release/coracle
+}
+
+# Adds the installer, which will download from URL, and the checksums to a folder that has the binaries.
+finish_release() { # FOLDER URL
+    URL=$2 awk '/^stamped_url=$/ { $0 = $0 "\047" ENVIRON["URL"] "\047" } 1' scripts/install.sh >"$1/install.sh"
+    chmod 755 "$1/install.sh"
+    (cd "$1" && sha256sum coracle-linux-* install.sh >sha256sums.txt)
 }

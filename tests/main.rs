@@ -8,6 +8,7 @@ mod access;
 mod addons;
 mod admission;
 mod api;
+mod appliance;
 mod care;
 mod clients;
 mod controllers;

@@ -1,6 +1,7 @@
 //! The command line, and the wiring of components into a server.
 
 mod admin;
+mod appliance;
 mod certificate;
 mod demo;
 mod dev;
@@ -60,6 +61,8 @@ enum Command {
     /// Run clusters in private namespaces, for development and tests
     #[command(subcommand)]
     Dev(dev::Command),
+    #[command(flatten)]
+    Appliance(appliance::Command),
     /// The web server of the demo image
     #[command(hide = true)]
     DemoServer,
@@ -72,7 +75,7 @@ fn version() -> &'static str {
 pub fn main() -> ExitCode {
     let program = std::env::args_os().next().unwrap_or_default();
     let name = coracle_host::files::name_of(Path::new(&program));
-    let outcome = match coracle_runtime::helper(name).or(dev::helper(name)) {
+    let outcome = match coracle_runtime::helper(name).or(dev::helper(name)).or(appliance::helper(name)) {
         Some(helper) => {
             coracle_host::helper::set_process_name(name);
             helper()
@@ -104,6 +107,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Proxy(options) => proxy::run(options),
         Command::SecretsEncrypt(options) => secrets_encrypt::run(options),
         Command::Dev(command) => dev::run(command),
+        Command::Appliance(command) => appliance::run(command),
         Command::DemoServer => block_on(demo::serve()),
     }
 }

@@ -18,24 +18,25 @@ use coracle_api::types::discovery::v1::EndpointSlice;
 use coracle_api::{Key, Object, Resource, Typed};
 use coracle_client::{Caches, Client, Event, Recorder, Request, Snapshot};
 use coracle_host::tasks::Tasks;
+use coracle_keeper::Keeper;
 use forward::Forwarder;
 use routes::Routes;
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 /// k3s's name, which its users' manifests have.
 const CLASS: &str = "traefik";
 const CONTROLLER: &str = "coracle.localhost/ingress";
-const PORTS: [u16; 2] = [80, 443];
+pub const PORTS: [u16; 2] = [80, 443];
 /// No event tells that a program has let go of a port.
 const RETRY: Duration = Duration::from_secs(10);
 
 pub struct Ingress {
     pub bind_address: IpAddr,
+    pub keeper: &'static Keeper,
     /// For each Ingress's status.
-    pub node_addresses: Vec<IpAddr>,
+    pub node_addresses: watch::Receiver<Vec<IpAddr>>,
     /// A certificate chain and its key, for names that no Ingress has one for.
     pub fallback_pem: [String; 2],
     pub client: Arc<dyn Client>,
@@ -74,7 +75,9 @@ impl Ingress {
         loop {
             let all = self.caches.of(ingresses());
             let (changed, _subscription) = crate::on_change(&[&all]);
+            all.synced().await;
             while all.count() == 0 {
+                self.keeper.release(&PORTS);
                 changed.notified().await;
             }
             self.serve(&recorder).await?;
@@ -90,6 +93,7 @@ impl Ingress {
         let (forwarder, [chain, key]) = (Arc::new(Forwarder::new(routes.subscribe())?), &self.fallback_pem);
         let tls = tls::acceptor(routes.subscribe(), tls::certified(chain.as_bytes(), key.as_bytes())?)?;
         let (mut listeners, mut reported) = ([JoinSet::new(), JoinSet::new()], HashSet::new());
+        let mut addresses = self.node_addresses.clone();
         while inputs[0].count() > 0 {
             let snapshot = self.caches.caught_up(&inputs.to_vec().into()).await?;
             let (mut own, mut table) = (inputs[0].list(""), Routes::default());
@@ -103,8 +107,9 @@ impl Ingress {
                 obstacles.extend(self.balancer_on(port, &snapshot));
                 if own.is_empty() {
                     task.shutdown().await;
+                    self.keeper.release(&[port]);
                 } else if task.is_empty() {
-                    match TcpListener::bind((self.bind_address, port)).await {
+                    match self.keeper.tcp((self.bind_address, port).into()) {
                         Ok(bound) => _ = task.spawn(listener::serve(bound, tls, forwarder.clone())),
                         Err(error) => obstacles
                             .push(format!("cannot listen on port {port} ({error}); stop the program that has it")),
@@ -123,9 +128,11 @@ impl Ingress {
             }
             warnings.difference(&reported).for_each(|event| recorder.record(event.clone()));
             reported = warnings;
-            tokio::time::timeout(if obstacles.is_empty() { Duration::MAX } else { RETRY }, changed.notified())
-                .await
-                .ok();
+            tokio::select! {
+                () = changed.notified() => {}
+                Ok(()) = addresses.changed() => {}
+                () = tokio::time::sleep(RETRY), if !obstacles.is_empty() => {}
+            }
         }
         Ok(())
     }
@@ -133,7 +140,7 @@ impl Ingress {
     /// The proxy sends a load balancer's port elsewhere before any listener sees it.
     fn balancer_on(&self, port: u16, snapshot: &Snapshot) -> Option<String> {
         let takes_it = |service: &Service| {
-            crate::load_balancer::granted(service).iter().any(|address| self.node_addresses.contains(address))
+            crate::load_balancer::granted(service).iter().any(|address| self.node_addresses.borrow().contains(address))
                 && service
                     .spec
                     .or_empty()
@@ -147,8 +154,13 @@ impl Ingress {
     }
 
     async fn report(&self, ingress: &Object, is_reachable: bool) {
-        let points: Vec<Value> =
-            self.node_addresses.iter().filter(|_| is_reachable).map(|address| json!({"ip": address})).collect();
+        let points: Vec<Value> = self
+            .node_addresses
+            .borrow()
+            .iter()
+            .filter(|_| is_reachable)
+            .map(|address| json!({"ip": address}))
+            .collect();
         if ingress.value()["status"]["loadBalancer"]["ingress"].items() != points {
             let patch =
                 Request::patch(ingresses(), &ingress.meta, json!({"status": {"loadBalancer": {"ingress": points}}}));

@@ -1,6 +1,6 @@
 //! Starts the built-in services that `--disable` has not named.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use coracle_addons::ingress::{self, Ingress};
@@ -27,6 +27,12 @@ pub struct AddonOptions {
     /// Do not serve and carry out HelmCharts
     #[arg(long)]
     disable_helm_controller: bool,
+}
+
+impl AddonOptions {
+    pub fn storage_root(&self, data_dir: &Path) -> std::io::Result<PathBuf> {
+        std::path::absolute(self.default_local_storage_path.clone().unwrap_or(data_dir.join("storage")))
+    }
 }
 
 pub(super) fn start_manifests(options: &Options, api: &Arc<Api>, tasks: &Tasks) {
@@ -70,20 +76,21 @@ pub(super) async fn start(
     if has_ingress {
         // The cluster's authority would vouch for whoever holds this key, so the name is none that a client of ours asks for.
         let own = api.authorities().server.issue_server("ingress", &["ingress.invalid".to_owned()])?;
-        let (bind_address, node_addresses) = (options.every_address(), identity.addresses.borrow().clone());
+        let (bind_address, node_addresses) = (options.every_address(), identity.addresses.subscribe());
         Ingress {
             bind_address,
+            keeper: crate::appliance::keeper(),
             node_addresses,
             fallback_pem: [own.certificate_pem, own.key_pem],
             client: client.clone(),
             caches: caches.clone(),
         }
         .start(tasks);
+    } else {
+        crate::appliance::keeper().release(&ingress::PORTS);
     }
     if has_storage {
-        let root = std::path::absolute(
-            options.addons.default_local_storage_path.clone().unwrap_or(options.data_dir.join("storage")),
-        )?;
+        let root = options.addons.storage_root(&options.data_dir)?;
         LocalPath { root, node_name: identity.name.clone(), client: client.clone(), caches: caches.clone() }
             .start(tasks);
     }

@@ -58,7 +58,11 @@ pub(super) async fn start(
 }
 
 async fn start_dns(options: &Options, caches: &Caches, tasks: &Tasks) -> anyhow::Result<()> {
-    let (Some(address), network) = (dns_listener(options), &options.network) else { return Ok(()) };
+    let (keeper, network) = (crate::appliance::keeper(), &options.network);
+    let Some(address) = dns_listener(options) else {
+        keeper.release(&[dns::PORT]);
+        return Ok(());
+    };
     let upstream: Arc<dyn dns::Upstream> = match options.host_side.clone() {
         Some(folder) => Arc::new(HostSide(folder)),
         None => Arc::new(dns::ResolvConf(network.resolv_conf.clone())),
@@ -72,7 +76,7 @@ async fn start_dns(options: &Options, caches: &Caches, tasks: &Tasks) -> anyhow:
         stub_domains,
         hosts: network.dns_host.clone(),
     };
-    dns::start(config, caches, tasks).await
+    dns::start(config, keeper, caches, tasks).await
 }
 
 /// The Service only holds the address. Each node's proxy sends it to that node's own DNS server.

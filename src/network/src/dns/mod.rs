@@ -17,8 +17,9 @@ use coracle_api::types::core::v1::Service;
 use coracle_api::types::discovery::v1::EndpointSlice;
 use coracle_client::Caches;
 use coracle_host::tasks::Tasks;
+use coracle_keeper::Keeper;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 pub use upstream::{ResolvConf, Servers, Upstream};
 use zone::Zone;
@@ -37,11 +38,11 @@ pub struct Config {
     pub hosts: Vec<(String, IpAddr)>,
 }
 
-pub async fn start(config: Config, caches: &Caches, tasks: &Tasks) -> anyhow::Result<()> {
+pub async fn start(config: Config, keeper: &Keeper, caches: &Caches, tasks: &Tasks) -> anyhow::Result<()> {
     let address = config.address;
     let busy = || format!("cluster DNS cannot listen on {address}; stop the other server that runs on this network");
-    let udp = Arc::new(UdpSocket::bind(address).await.with_context(busy)?);
-    let tcp = Arc::new(TcpListener::bind(address).await.with_context(busy)?);
+    let udp = Arc::new(keeper.udp(address).with_context(busy)?);
+    let tcp = Arc::new(keeper.tcp(address).with_context(busy)?);
     let (services, slices) = (caches.of(Service::resource()), caches.of(EndpointSlice::resource()));
     services.synced().await;
     slices.synced().await;

@@ -22,13 +22,18 @@ pub fn watch(ranges: Vec<IpNet>, monitor: &Monitor, warn: Arc<dyn Fn(String) + S
         async move {
             let mut known = Vec::new();
             loop {
-                let found = [of_nftables(&ranges).await, of_legacy_iptables(&ranges).await].concat();
+                let found = findings(&ranges).await;
                 found.iter().filter(|finding| !known.contains(*finding)).cloned().for_each(&*warn);
                 known = found;
                 changes.changed().await?;
             }
         }
     });
+}
+
+/// Each names a chain, what pods lose by it, and the cure.
+pub async fn findings(ranges: &[IpNet]) -> Vec<String> {
+    [of_nftables(ranges).await, of_legacy_iptables(ranges).await].concat()
 }
 
 /// A firewall that names our links or our range is taken to have been set up for us.

@@ -1,6 +1,8 @@
 //! Living with the machine's own network: its addresses, its settings and its firewall.
 
 pub mod firewall;
+pub mod leave;
+pub mod trial;
 
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};

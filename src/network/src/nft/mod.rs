@@ -7,5 +7,5 @@ mod table;
 
 pub use monitor::Monitor;
 pub use program::find_program;
-pub(crate) use program::list;
+pub(crate) use program::{list, missing_option};
 pub(crate) use table::{Part, Table};

@@ -53,7 +53,7 @@ pub async fn apply(family: &str, commands: &[String]) -> anyhow::Result<()> {
 }
 
 /// Each trial is a dry run.
-async fn missing_option(family: &str) -> Option<String> {
+pub async fn missing_option(family: &str) -> Option<String> {
     for (hook, rule, option) in NEEDS {
         let trial = format!("table {family} coracle-trial {{ chain trial {{ type {hook} priority 0; {rule}; }}; }}");
         if list(&["--check", &trial]).await.is_none() {

@@ -404,7 +404,7 @@ roll_back() {
     stop_service || true
     put_back_previous
     if ! starts_and_is_ready "$previous/coracle"; then
-        if [ -z "$snapshot" ] || ! restore_snapshot || ! starts_and_is_ready "$previous/coracle"; then
+        if [ -z "$snapshot" ] || [ "$(service_state)" = up ] || ! restore_snapshot || ! starts_and_is_ready "$previous/coracle"; then
             show_failure
             die "the upgrade was rolled back, but the earlier build does not become ready either; its log is above"
         fi

@@ -73,6 +73,30 @@ fn an_image_is_prepared_from_a_folder_with_no_init_system() {
 }
 
 #[test]
+fn what_the_user_has_written_into_the_service_counts() {
+    let machine = Machine::with("good");
+    machine.run(
+        r#"rm $(command -v openrc-run); mkdir -p /etc/systemd/system/coracle.service.d; cd /etc/systemd/system
+        printf '%s\n' '[Service]' 'Environment="CORACLE_NODE_NAME=own" LANG=C' \
+            'ExecStart=/usr/local/bin/coracle server \' "  '--debug'" >coracle.service
+        echo CORACLE_DATA_DIR=/srv/disk >/etc/default/coracle"#,
+    );
+    machine.install("good", PREPARE, "").ok();
+    let written =
+        "cd /etc/systemd/system; grep -h -e ^ExecStart -e ^Requires -e ^CORACLE coracle.service coracle.service.env";
+    assert_eq!(
+        machine.run(written),
+        "RequiresMountsFor=/srv/disk\nExecStart=/usr/local/bin/coracle server --debug\nCORACLE_NODE_NAME=\"own\""
+    );
+    machine.try_run("coracle status").fails_with(&["/srv/disk"]);
+
+    let drop_in = "/etc/systemd/system/coracle.service.d/override.conf";
+    machine.run(&format!(r"printf '[Service]\nExecStart=\nExecStart=/usr/local/bin/coracle server\n' >{drop_in}"));
+    machine.install("good", PREPARE, "--tls-san=a.test").fails_with(&[drop_in]);
+    machine.install("good", PREPARE, "").ok();
+}
+
+#[test]
 fn a_new_machine_gets_nft_kubectl_a_service_and_a_private_kubeconfig() {
     let machine = Machine::with("good");
     machine.run("mv /usr/sbin/nft /srv/nft");

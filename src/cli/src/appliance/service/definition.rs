@@ -36,6 +36,10 @@ pub struct Definition {
     pub role: Option<String>,
     pub flags: Vec<String>,
     pub variables: BTreeMap<String, String>,
+    /// Those that the user's additions to the service set. They stay where they are.
+    pub added_variables: BTreeMap<String, String>,
+    /// An addition that sets the command line, in place of the main file.
+    pub overruled_by: Option<PathBuf>,
 }
 
 impl Definition {
@@ -43,14 +47,20 @@ impl Definition {
         let Some(init) = Init::ALL.into_iter().find(|init| init.main_file().is_file()) else { return Ok(None) };
         let unreadable = |path: &Path| format!("cannot make sense of {}; correct its quotes", path.display());
         let (main, variables_file) = (init.main_file(), init.variables_file());
-        let words = init.command_in(&fs::read_to_string(main).at(main)?).with_context(|| unreadable(main))?;
+        let (main_text, additions) = (fs::read_to_string(main).at(main)?, init.additions());
+        let overruling = additions.iter().rev().find_map(|(path, text)| Some((init.command_in(text)?, path.clone())));
+        let (words, overruled_by) = overruling.unzip();
+        let words = words.or_else(|| init.command_in(&main_text)).with_context(|| unreadable(main))?;
         let [program, role, flags @ ..] = &words[..] else { anyhow::bail!(unreadable(main)) };
         let text = match fs::read_to_string(variables_file) {
             Err(_) if !nix::unistd::geteuid().is_root() => None,
             other => files::optional(other).at(variables_file)?,
         };
-        let variables = variables_in(&text.unwrap_or_default()).with_context(|| unreadable(variables_file))?;
-        Ok(Some(Self { init, program: program.into(), role: Some(role.clone()), flags: flags.into(), variables }))
+        let mut variables = declared_in(&main_text);
+        variables.extend(variables_in(&text.unwrap_or_default()).with_context(|| unreadable(variables_file))?);
+        let added_variables = additions.iter().flat_map(|(_, text)| declared_in(text)).collect();
+        let (program, role, flags) = (program.into(), Some(role.clone()), flags.into());
+        Ok(Some(Self { init, program, role, flags, variables, added_variables, overruled_by }))
     }
 
     /// The installed server, if any, with these flags and this process's variables on top.
@@ -91,7 +101,7 @@ impl Definition {
         unsafe {
             let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
             names.filter(|name| is_for_the_service(name)).for_each(|name| std::env::remove_var(name));
-            self.variables.iter().for_each(|(name, value)| std::env::set_var(name, value));
+            self.added_variables.iter().chain(&self.variables).for_each(|(name, value)| std::env::set_var(name, value));
         }
         server::config::load(self.flags.iter().map(Into::into).collect())
     }
@@ -113,8 +123,9 @@ impl Definition {
         let text = self.variables.iter().map(|(name, value)| assignment(name, value)).collect();
         all.push(ServiceFile { path: self.init.variables_file().into(), text, mode: 0o600 });
         let names_folder = |flag: &String| ["--data-dir", "-d", "--config", "-c"].iter().any(|it| flag.starts_with(it));
+        let mut variables = self.variables.keys().chain(self.added_variables.keys());
         if self.flags.iter().any(names_folder)
-            || ["CORACLE_DATA_DIR", "CORACLE_CONFIG_FILE"].iter().any(|name| self.variables.contains_key(*name))
+            || variables.any(|name| name == "CORACLE_DATA_DIR" || name == "CORACLE_CONFIG_FILE")
         {
             let (why, folder) = ("so that every command finds the service's data", serde_json::Value::from(folder));
             let text = format!("# Written by the installer, {why}.\ndata-dir: {folder}\n");
@@ -134,4 +145,12 @@ pub fn variables_in(text: &str) -> Option<BTreeMap<String, String>> {
     let lines = text.lines().map(str::trim).filter(|line| !line.starts_with(['#', ';']));
     let pair = |(name, value): (&str, &str)| Some((name.to_owned(), shlex::split(value)?.join(" ")));
     lines.filter_map(|line| line.split_once('=')).map(pair).collect()
+}
+
+/// The service's variables in a unit's `Environment=` lines, or among plain assignments.
+fn declared_in(text: &str) -> BTreeMap<String, String> {
+    let lines = text.lines().map(|line| line.trim().trim_start_matches("Environment="));
+    let words = lines.filter_map(shlex::split).flatten();
+    let pairs = words.filter_map(|word| word.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())));
+    pairs.filter(|(name, _)| is_for_the_service(name)).collect()
 }

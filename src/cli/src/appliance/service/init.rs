@@ -12,6 +12,7 @@ const LOG_ROTATION: &str = include_str!("../../../../../config/coracle.logrotate
 /// As the templates have them, so that they also work when copied by hand.
 const USUAL_PROGRAM: &str = "/usr/local/bin/coracle";
 const PODS_UNIT_FILE: &str = "/etc/systemd/system/coracle-pods.service";
+const DROP_INS: &str = "/etc/systemd/system/coracle.service.d";
 const LOG_ROTATION_FILE: &str = "/etc/logrotate.d/coracle";
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
@@ -42,6 +43,18 @@ impl Init {
             Self::Systemd => "/etc/systemd/system/coracle.service.env",
             Self::Openrc => "/etc/coracle/coracle.env",
         })
+    }
+
+    /// The user's own changes to the service, with their texts, weakest first.
+    pub fn additions(self) -> Vec<(PathBuf, String)> {
+        let mut drop_ins = coracle_host::files::list(DROP_INS.as_ref()).unwrap_or_default();
+        drop_ins.retain(|path| path.extension().is_some_and(|end| end == "conf"));
+        drop_ins.sort();
+        let paths = match self {
+            Self::Systemd => [drop_ins, vec!["/etc/default/coracle".into(), "/etc/sysconfig/coracle".into()]].concat(),
+            Self::Openrc => vec!["/etc/conf.d/coracle".into()],
+        };
+        paths.into_iter().filter_map(|path| std::fs::read_to_string(&path).ok().map(|text| (path, text))).collect()
     }
 
     /// All but the variables, the main file first. `program` needs no quotes.
@@ -92,11 +105,7 @@ impl Init {
     /// What the service has beside its main file, the links that enable it and its log included.
     pub fn other_files(self) -> Vec<&'static Path> {
         let own: &[&str] = match self {
-            Self::Systemd => &[
-                PODS_UNIT_FILE,
-                "/etc/systemd/system/coracle.service.d",
-                "/etc/systemd/system/multi-user.target.wants/coracle.service",
-            ],
+            Self::Systemd => &[PODS_UNIT_FILE, DROP_INS, "/etc/systemd/system/multi-user.target.wants/coracle.service"],
             Self::Openrc => &["/etc/runlevels/default/coracle", LOG_ROTATION_FILE, "/var/log/coracle.log"],
         };
         own.iter().map(|path| Path::new(*path)).chain([self.variables_file()]).collect()

@@ -47,9 +47,18 @@ impl Request {
     fn wanted(&self) -> anyhow::Result<Definition> {
         let exec = std::env::var("INSTALL_CORACLE_EXEC").unwrap_or_default();
         let words = shlex::split(&exec).context("INSTALL_CORACLE_EXEC has a quote that is not closed")?;
-        let earlier = if self.reset { None } else { Definition::installed()? };
-        let fresh = Definition { init: self.init, program: self.program.clone(), ..earlier.unwrap_or_default() };
-        fresh.updated([words, self.words.clone()].concat())
+        let installed = Definition::installed().or_else(|error| if self.reset { Ok(None) } else { Err(error) })?;
+        let mut service = installed.unwrap_or_default();
+        let earlier = (service.program.clone(), service.flags.clone());
+        if self.reset {
+            (service.role, service.flags, service.variables) = Default::default();
+        }
+        (service.init, service.program) = (self.init, self.program.clone());
+        let wanted = service.updated([words, self.words.clone()].concat())?;
+        match wanted.overruled_by.as_ref().filter(|_| (&wanted.program, &wanted.flags) != (&earlier.0, &earlier.1)) {
+            Some(path) => anyhow::bail!("{} sets the service's command line; change it there", path.display()),
+            None => Ok(wanted),
+        }
     }
 }
 

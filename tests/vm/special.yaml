@@ -1,4 +1,4 @@
-# For scripts/test-vm: a pod that needs AppArmor, huge pages and NFS.
+# A pod that needs AppArmor, huge pages and NFS.
 apiVersion: v1
 kind: Pod
 metadata: {name: special}

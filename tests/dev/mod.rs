@@ -1,5 +1,6 @@
 //! The `coracle dev` commands.
 
+mod envtest;
 mod kubeconfig;
 mod reach;
 mod rootless;

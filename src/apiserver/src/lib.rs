@@ -7,6 +7,7 @@ mod bootstrap;
 mod discovery;
 mod extensions;
 mod flow;
+pub mod host_loopback;
 mod http;
 mod local;
 mod openapi;

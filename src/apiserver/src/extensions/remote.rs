@@ -118,7 +118,8 @@ impl Remote {
     async fn dial(&self, api: &Api, url: &Uri, address: SocketAddr) -> anyhow::Result<TlsStream<TcpStream>> {
         let config = self.tls.get_or_init(|| self.tls(api).map(Arc::new).map_err(|why| format!("caBundle: {why:#}")));
         let connector = TlsConnector::from(config.clone().map_err(anyhow::Error::msg)?);
-        let socket = TcpStream::connect(address).await.with_context(|| format!("cannot connect to {address}"))?;
+        let socket =
+            crate::host_loopback::connect(address).await.with_context(|| format!("cannot connect to {address}"))?;
         socket.set_nodelay(true)?;
         connector.connect(host_of(url).to_owned().try_into()?, socket).await.context("the TLS handshake failed")
     }

@@ -84,6 +84,7 @@ pub fn main() -> anyhow::Result<i32> {
         let mut holder = Holder {
             program,
             arguments: settings.server_arguments,
+            host_side: (!settings.offline).then(|| cluster.0.clone()),
             api,
             notify: UnixDatagram::from_std(notify)?,
             daemon: Daemon { pid: None, exits },
@@ -95,6 +96,8 @@ pub fn main() -> anyhow::Result<i32> {
 struct Holder {
     program: PathBuf,
     arguments: Vec<String>,
+    /// The folder of the sockets that lead to the host, unless the cluster is offline.
+    host_side: Option<PathBuf>,
     /// It stays open here, so the port is the same after a restart.
     api: OwnedFd,
     notify: UnixDatagram,
@@ -155,6 +158,7 @@ impl Holder {
         let spawn = || {
             let mut command = std::process::Command::new(&self.program);
             command.arg("server").args(&self.arguments).env("NOTIFY_SOCKET", format!("@{NOTIFY_NAME}"));
+            command.envs(self.host_side.iter().map(|folder| (coracle_apiserver::host_loopback::VARIABLE, folder)));
             command.stdin(self.api.try_clone()?).stdout(std::io::stderr()).spawn()
         };
         let spawned =

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
 use super::cluster::Cluster;
-use super::ports;
+use super::{host_loopback, ports};
 use crate::ipc;
 
 const SOCKET: &str = "host-side.sock";
@@ -50,10 +50,12 @@ impl Upstream for HostSide {
 pub fn serve(cluster: &Cluster, offline: bool) -> anyhow::Result<()> {
     coracle_pki::install_tls_provider();
     let (store, ports) = (crate::server::image_store(&cluster.data_dir()), ports::serve(cluster, Handle::current())?);
-    let listener = (!offline).then(|| ipc::listen(&cluster.0, SOCKET)).transpose()?;
+    let listen = |name| (!offline).then(|| ipc::listen(&cluster.0, name)).transpose();
+    let listeners = listen(SOCKET)?.zip(listen(coracle_apiserver::host_loopback::SOCKET)?);
     let requests = async move {
-        let Some(listener) = listener else { return Ok(()) };
-        ipc::serve(listener, move |request| answer(request, store.clone())).await
+        let Some((own, webhooks)) = listeners else { return Ok(()) };
+        let own = ipc::serve(own, move |request| answer(request, store.clone()));
+        tokio::try_join!(own, host_loopback::serve(webhooks)).map(drop)
     };
     std::thread::spawn(|| {
         crate::block_on(async { tokio::try_join!(ports, requests) })

@@ -5,6 +5,7 @@ mod cgroup;
 mod cluster;
 mod egress;
 mod holder;
+mod host_loopback;
 mod host_side;
 mod isolate;
 mod kubeconfig;

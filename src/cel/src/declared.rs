@@ -26,6 +26,16 @@ pub trait Declared: Sync {
     fn member(&self, name: &str) -> Option<&dyn Declared>;
     /// The items of a list or the values of a map.
     fn element(&self) -> Option<&dyn Declared>;
+
+    /// The most bytes, items or entries that it can have, for estimates of cost.
+    fn largest(&self) -> u64 {
+        0
+    }
+
+    /// Whether new expressions may name it.
+    fn is_visible(&self) -> bool {
+        true
+    }
 }
 
 impl fmt::Debug for dyn Declared + '_ {

@@ -7,15 +7,13 @@ use cel::common::ast::operators as op;
 
 use crate::tree::{Macro, Node};
 use crate::value::{Outcome, Text};
-use crate::{Program, Question, Val, functions, operators};
+use crate::{Program, Question, Val, functions, library, operators};
 
 const PER_EXPRESSION: usize = 1_000_000;
 const PER_REQUEST: usize = 10_000_000;
 /// Of expressions, the variables that they use and the values that they compare, together.
 const MAX_NESTING: usize = 300;
 const EXHAUSTED: &str = "operation cancelled: actual cost limit exceeded";
-const TYPES: [&str; 11] =
-    ["bool", "bytes", "double", "int", "list", "map", "null_type", "optional_type", "string", "type", "uint"];
 
 /// What the expressions of one request may still cost.
 #[derive(Default)]
@@ -127,7 +125,7 @@ impl<'a> Run<'_, 'a> {
             Node::Has(operand, name) => self.has(operand, name),
             Node::List(items) => self.list(items),
             Node::Map(entries) => self.map(entries),
-            Node::Call(name, arguments) => self.call(name, arguments),
+            Node::Call(name, arguments, _) => self.call(name, arguments),
             Node::Macro(each) => self.expand(each),
             leaf => self.leaf(leaf),
         }
@@ -151,7 +149,7 @@ impl<'a> Run<'_, 'a> {
     fn lookup(&self, name: &str) -> Outcome<'a> {
         self.activation.budget.spend(1)?;
         let bound = self.activation.names.iter().chain(&self.locals).rfind(|(own, _)| *own == name);
-        let named_type = || TYPES.into_iter().find(|own| *own == name).map(Val::Type);
+        let named_type = || library::TYPES.into_iter().find(|own| *own == name).map(Val::Type);
         bound.map(|(_, value)| value.clone()).or_else(named_type).ok_or_else(|| format!("no such attribute(s): {name}"))
     }
 
@@ -160,6 +158,7 @@ impl<'a> Run<'_, 'a> {
         activation.budget.spend(1)?;
         match of {
             Val::Variables => {
+                activation.budget.spend(self.visible / 64)?;
                 let found = activation.variables[..self.visible].iter().enumerate().rfind(|(_, it)| it.0 == name);
                 found
                     .map(|(index, (_, program, cell))| {
@@ -176,7 +175,7 @@ impl<'a> Run<'_, 'a> {
 
     fn select(&mut self, operand: &'a Node, name: &'a str) -> Outcome<'a> {
         let of = match self.value(operand) {
-            Err(why) => return qualified_type(operand, name).ok_or(why),
+            Err(why) => return library::qualified_type(operand, name).map(Val::Type).ok_or(why),
             Ok(of) => of,
         };
         let member = self.member(&of, name)?;
@@ -344,25 +343,4 @@ fn gather<'a>(name: &str, made: Vec<(Val<'a>, Val<'a>)>, budget: &Budget) -> Out
         "sortBy" => functions::lists::sorted(made, budget),
         _ => Ok(Val::Bool(made.iter().filter(|(_, result)| matches!(result, Val::Bool(true))).count() == 1)),
     }
-}
-
-/// Such as `google.protobuf.Duration`, which the parser takes for fields of a variable.
-fn qualified_type<'a>(operand: &Node, name: &str) -> Option<Val<'a>> {
-    const NAMES: [&str; 7] = [
-        "google.protobuf.Duration",
-        "google.protobuf.Timestamp",
-        "kubernetes.Quantity",
-        "kubernetes.Semver",
-        "kubernetes.URL",
-        "net.CIDR",
-        "net.IP",
-    ];
-    let full = match operand {
-        Node::Name(first) => format!("{first}.{name}"),
-        Node::Select(root, second) if matches!(&**root, Node::Name(first) if &**first == "google") => {
-            format!("google.{second}.{name}")
-        }
-        _ => return None,
-    };
-    NAMES.into_iter().find(|own| *own == full).map(Val::Type)
 }

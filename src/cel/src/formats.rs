@@ -8,7 +8,7 @@ use coracle_api::time::{self, SignedDuration, Timestamp};
 use crate::functions::url::Url;
 
 fn matches(pattern: &str, text: &str) -> bool {
-    crate::pattern::compile(pattern).is_ok_and(|regex| regex.is_match(text))
+    crate::pattern::compile(pattern, |_| Ok(())).is_ok_and(|it| it.regex.is_match(text))
 }
 
 pub fn date(text: &str) -> Option<Timestamp> {

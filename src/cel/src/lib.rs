@@ -3,21 +3,22 @@
 
 mod check;
 mod declared;
+mod effort;
 mod evaluate;
 pub mod formats;
 mod functions;
 mod library;
 mod operators;
-pub mod pattern;
+mod pattern;
 #[cfg(test)]
 mod tests;
 mod tree;
 mod value;
 
-use cel::IdedExpr;
 use cel::parser::PrattParser;
-pub use check::Sort;
+pub use check::{Checked, Scope, Sort, check};
 pub use declared::{Declaration, Declared, unescape};
+pub use effort::Effort;
 pub use evaluate::{Activation, Budget};
 pub use functions::authorizer::Question;
 pub use functions::semver::Version;
@@ -28,24 +29,21 @@ const MAX_LENGTH: usize = 100_000;
 const STACK_PER_BYTE: usize = 4 << 10;
 const BASE_STACK: usize = 8 << 20;
 
-fn parsed<T: Send>(source: &str, then: impl FnOnce(&IdedExpr) -> Result<T, String> + Send) -> Result<T, String> {
+fn parse(source: &str) -> Result<tree::Node, String> {
     if source.len() > MAX_LENGTH {
         return Err(format!("the expression is longer than {MAX_LENGTH} bytes"));
     }
     let parse = || {
         let parser = PrattParser::new().enable_optional_syntax(true).enable_ident_escape_syntax(true);
-        then(&parser.parse(source).map_err(|errors| errors.to_string())?)
+        // Each error quotes its line, so only the first is shown.
+        let first = |errors: cel::ParseErrors| errors.errors.first().map(ToString::to_string).unwrap_or_default();
+        tree::lower(&parser.parse(source).map_err(first)?, 0)
     };
     std::thread::scope(|threads| {
         let thread = std::thread::Builder::new().stack_size(BASE_STACK + source.len() * STACK_PER_BYTE);
         let running = thread.spawn_scoped(threads, parse).map_err(|error| error.to_string())?;
         running.join().unwrap_or_else(|_| Err("the parser failed".into()))
     })
-}
-
-/// Checks an expression that sees the variables in `scope`, and tells what it gives.
-pub fn sort_of<'a>(source: &str, scope: &[(&'a str, Sort<'a>)]) -> Result<Sort<'a>, String> {
-    parsed(source, |expression| check::sort_of(expression, scope))
 }
 
 /// An expression that is ready to run. One that does not parse fails when it is run.
@@ -56,7 +54,7 @@ pub struct Program {
 
 impl Program {
     pub fn new(source: &str) -> Self {
-        Self { source: source.into(), tree: parsed(source, |expression| tree::lower(expression, 0)) }
+        Self { source: source.into(), tree: parse(source) }
     }
 
     pub fn mentions(&self, variable: &str) -> bool {

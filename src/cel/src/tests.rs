@@ -3,7 +3,8 @@ use serde_json::json;
 use super::*;
 
 fn compiled(source: &str) -> Result<Sort<'static>, String> {
-    sort_of(source, &[("object", Sort::Dyn), ("request", Sort::Record(&[("name", Sort::String)]))])
+    let variables = vec![("object", Sort::Dyn), ("request", Sort::record([("name", Sort::String)]))];
+    check(source, &Scope { variables, root: None }, &Effort::default()).map(|checked| checked.sort)
 }
 
 #[test]
@@ -28,6 +29,17 @@ fn mistakes_are_named() {
         ("request.name == 1", "overload"),
         ("[1].all(n, n > 0) && n > 0", "'n'"),
         ("1 +", "ERROR"),
+        ("1 + 1.0 > 0", "(int, double)"),
+        ("request.name.startsWith(1)", "(string, int)"),
+        ("startsWith(request.name, 'a')", "overload"),
+        ("request.name != null", "overload"),
+        ("request.?name == 'a'", "optional_type(string)"),
+        ("request.name.all(letter, true)", "range"),
+        ("[1].all(n, n)", "'bool'"),
+        ("[1, 'a'].size() > 0", "expected type 'int'"),
+        ("request.name.matches('(')", "unclosed group"),
+        ("duration('soon') > duration('1s')", "invalid duration"),
+        ("'%d'.format([request.name]) == ''", "%d cannot"),
     ] {
         assert!(compiled(source).is_err_and(|error| error.contains(problem)), "{source}: {:?}", compiled(source));
     }
@@ -86,7 +98,24 @@ fn patterns_mean_what_they_do_in_go() {
         (r"^\Q.*\E$", ".*", "ab"),
         (r"^[+--]\pL$", ",é", "aa"),
     ] {
-        let regex = pattern::build(source).unwrap();
+        let regex = &pattern::compile(source, |_| Ok(())).unwrap().regex;
         assert!(regex.is_match(accepted) && !regex.is_match(refused), "{source}");
     }
+}
+
+#[test]
+fn a_heavy_pattern_is_refused_before_it_is_compiled() {
+    for source in
+        ["((a{100}){100}){100}".into(), r"\pL{1000}".into(), format!("(?i){}", r"[\x00-\x{10FFFF}]".repeat(99))]
+    {
+        let paid = std::cell::Cell::new(0);
+        let refusal = pattern::compile(&source, |_| Ok::<_, String>(paid.get()).map(|count| paid.set(count + 1))).err();
+        assert!(refusal.is_some_and(|why| why.contains("size limit")) && paid.get() == 1, "{source}");
+    }
+}
+
+#[test]
+fn a_type_cannot_be_doubled_without_end() {
+    let doubled = format!("[1]{}", ".map(a, {a: a})".repeat(200));
+    assert_eq!(compiled(&format!("{doubled} == {doubled}")), Ok(Sort::Bool));
 }

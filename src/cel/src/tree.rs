@@ -3,8 +3,9 @@
 use cel::IdedExpr;
 use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue, operators as op};
 
-use crate::check::MAX_DEPTH;
 use crate::library;
+
+const MAX_DEPTH: usize = 250;
 
 pub enum Node {
     Null,
@@ -21,8 +22,14 @@ pub enum Node {
     List(Box<[(Node, bool)]>),
     Map(Box<[(Node, Node, bool)]>),
     /// A method's receiver is its first argument.
-    Call(Box<str>, Box<[Node]>),
+    Call(Box<str>, Box<[Node]>, Style),
     Macro(Box<Macro>),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Style {
+    Function,
+    Method,
 }
 
 pub struct Macro {
@@ -78,8 +85,9 @@ fn lower_call(call: &CallExpr, depth: usize) -> Result<Node, String> {
     let (name, target) = (call.func_name.as_str(), call.target.as_deref());
     let identifier =
         |node: &IdedExpr| if let Expr::Ident(name) = &node.expr { Some(Box::from(name.as_str())) } else { None };
-    if let Some(((count, _), target)) = library::binder(name).zip(target) {
+    if let Some((count, target)) = library::bound_variables(name).zip(target) {
         let misused = || format!("the macro {name} has the wrong arguments");
+        let count = if name == "existsOne" && call.args.len() == 2 { 1 } else { count };
         let (variables, rest) = call.args.split_at_checked(count).ok_or_else(misused)?;
         let (range, filter, body) = match rest {
             [value, body] if name == "bind" => (value, None, body),
@@ -97,7 +105,8 @@ fn lower_call(call: &CallExpr, depth: usize) -> Result<Node, String> {
     let qualified = qualified.filter(|full| crate::functions::is_qualified(full, call.args.len()));
     let arguments = target.filter(|_| qualified.is_none()).into_iter().chain(&call.args);
     let arguments = arguments.map(|argument| lower(argument, depth)).collect::<Result<_, _>>()?;
-    Ok(Node::Call(qualified.as_deref().unwrap_or(name).into(), arguments))
+    let style = if target.is_some() && qualified.is_none() { Style::Method } else { Style::Function };
+    Ok(Node::Call(qualified.as_deref().unwrap_or(name).into(), arguments, style))
 }
 
 /// The parser turns the standard macros into folds, in which building a list would take quadratic time.
@@ -133,7 +142,7 @@ impl Node {
             Self::Select(operand, _) | Self::Has(operand, _) => operand.mentions(name),
             Self::List(items) => items.iter().any(|(item, _)| item.mentions(name)),
             Self::Map(entries) => entries.iter().any(|(key, value, _)| key.mentions(name) || value.mentions(name)),
-            Self::Call(_, arguments) => arguments.iter().any(|argument| argument.mentions(name)),
+            Self::Call(_, arguments, _) => arguments.iter().any(|argument| argument.mentions(name)),
             Self::Macro(it) => [&it.range, &it.body].into_iter().chain(&it.filter).any(|part| part.mentions(name)),
             _ => false,
         }

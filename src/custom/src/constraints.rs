@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use coracle_api::json::Json;
 use coracle_api::names;
-use coracle_cel::{formats, pattern};
+use coracle_cel::{Effort, formats};
 use coracle_kinds::{Field, metadata};
 use serde_json::Value;
 
@@ -13,7 +13,7 @@ use crate::schema::{Schema, Sort};
 
 /// What an update leaves as it was is not checked, so that a stricter schema does not freeze old objects.
 pub fn check(field: &Field, schema: &Schema) {
-    if is_unchanged(field) {
+    if is_unchanged(field) || !field.effort.spend(steps(field, schema)) {
         return;
     }
     if !(schema.sort.admits(field) || (field.is_null() && schema.nullable)) {
@@ -25,6 +25,7 @@ pub fn check(field: &Field, schema: &Schema) {
     if !allowed.is_empty() && !allowed.iter().any(is_it) {
         let shown: Vec<_> =
             allowed.iter().map(|one| one.as_str().map_or_else(|| one.to_string(), str::to_owned)).collect();
+        field.effort.spend(shown.iter().map(|one| 1 + one.len() / 16).sum());
         field.unsupported(&shown.iter().map(String::as_str).collect::<Vec<_>>());
     }
     match field.value {
@@ -38,6 +39,17 @@ pub fn check(field: &Field, schema: &Schema) {
     if !field.is_object() || object(field, schema) {
         parts(field, schema, Entries::Dotted).iter().for_each(|(part, schema)| check(part, schema));
     }
+}
+
+/// The work at one value, without that inside its parts. Junctors repeat it for each branch.
+fn steps(field: &Field, schema: &Schema) -> usize {
+    let (choices, required) = (schema.keyword("enum").items(), schema.keyword("required").items());
+    let per_part = 1 + field.stem().len() / 64 + schema.list_keys.as_ref().map_or(0, |keys| keys.len());
+    2 + size(field) * per_part + field.text().len() / 32 + choices.len() / 4 + required.len() / 4
+}
+
+fn size(value: &Value) -> usize {
+    value.as_object().map_or(value.items().len(), serde_json::Map::len)
 }
 
 fn type_of(value: &Value) -> &'static str {
@@ -60,7 +72,7 @@ fn string(field: &Field, text: &str, schema: &Schema) {
     } else if length < least {
         should(field, format_args!("be at least {least} chars long"));
     } else if let Some(source) = schema.keyword("pattern").as_str()
-        && !pattern::compile(source).is_ok_and(|regex| regex.is_match(text))
+        && field.effort.finds_mismatch(source, text)
     {
         should(field, format_args!("match '{source}'"));
     }
@@ -69,21 +81,9 @@ fn string(field: &Field, text: &str, schema: &Schema) {
     }
 }
 
+/// Kubernetes pays no heed to the formats of numbers, such as `int32`.
 fn number(field: &Field, schema: &Schema) {
-    let (value, format) = (field.as_f64().unwrap_or_default(), schema.keyword("format").text());
-    let fits = match (schema.sort, format) {
-        (Sort::Integer, "int32") => field.as_i64().is_some_and(|whole| i32::try_from(whole).is_ok()),
-        (Sort::Integer, _) => field.is_i64(),
-        (Sort::Number, "float") => value.abs() <= f32::MAX.into(),
-        _ => true,
-    };
-    if !fits {
-        nowhere(field).invalid(format_args!(
-            "Checked value must be of type {} with format {format} in {}",
-            schema.sort.name(),
-            field.path
-        ));
-    }
+    let value = field.as_f64().unwrap_or_default();
     for (name, exclusive, side, sign) in
         [("minimum", "exclusiveMinimum", "greater", 1.0), ("maximum", "exclusiveMaximum", "less", -1.0)]
     {
@@ -130,17 +130,21 @@ fn object(field: &Field, schema: &Schema) -> bool {
 }
 
 /// How much a schema has to say about a value. The branch that says most is taken for the one that was meant.
-fn reach(value: &Value, schema: &Schema) -> usize {
-    let in_fields = value.entries().filter_map(|(name, child)| Some(reach(child, schema.named(name)?)));
+fn reach(value: &Value, schema: &Schema, effort: &Effort) -> usize {
+    if !effort.spend(1 + value.as_object().map_or(0, serde_json::Map::len) / 4) {
+        return 0;
+    }
+    let in_fields = value.entries().filter_map(|(name, child)| Some(reach(child, schema.named(name)?, effort)));
     let choices = schema.junctors.iter().filter(|(name, _)| *name != "not");
-    let in_junctors = choices.filter_map(|(_, branches)| branches.iter().map(|branch| reach(value, branch)).max());
+    let in_junctors =
+        choices.filter_map(|(_, branches)| branches.iter().map(|branch| reach(value, branch, effort)).max());
     1 + in_fields.chain(in_junctors).sum::<usize>()
 }
 
 fn junctor(field: &Field, name: &str, branches: &[Schema]) {
-    let attempt = |branch| Field::inspect(field, None, None, |own| check(&own.reported_as(&field.path), branch)).causes;
+    let attempt = |branch| field.attempt(field, |own| check(own, branch));
     let mut ranked = Vec::from_iter(branches);
-    ranked.sort_by_cached_key(|branch| std::cmp::Reverse(reach(field, branch)));
+    ranked.sort_by_cached_key(|branch| std::cmp::Reverse(reach(field, branch, field.effort)));
     let failures: Vec<_> = ranked.into_iter().map(attempt).filter(|causes| !causes.is_empty()).collect();
     let (demand, causes) = match (name, branches.len() - failures.len()) {
         ("allOf", _) if !failures.is_empty() => ("validate all the schemas", failures.concat()),
@@ -156,7 +160,7 @@ fn junctor(field: &Field, name: &str, branches: &[Schema]) {
 
 /// Items of sets and of lists with keys must differ, unless the object had such a fault already.
 pub fn distinct_items(object: &Field, schema: &Schema) {
-    let is_faulty = |old| !Field::inspect(old, None, None, |old| find_duplicates(old, schema)).causes.is_empty();
+    let is_faulty = |old| !object.attempt(old, |old| find_duplicates(old, schema)).is_empty();
     if !object.old.is_some_and(is_faulty) {
         find_duplicates(&object.with_value(object.value), schema);
     }

@@ -8,6 +8,7 @@ mod place;
 pub mod publish;
 mod schema;
 mod shaping;
+mod sizes;
 mod version;
 
 pub use definition::Definition;

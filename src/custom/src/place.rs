@@ -21,7 +21,7 @@ pub fn parts<'a, 's>(field: &Field<'a>, schema: &'s Schema, entries: Entries) ->
     let Value::Array(items) = field.value else {
         let part = |(name, value): (&String, &'a Value)| {
             let is_bracketed = entries == Entries::Bracketed && schema.named(name).is_none();
-            let path = if is_bracketed { format!("{}[{name}]", field.path) } else { field.path_to(name) };
+            let path = if is_bracketed { format!("{}[{name}]", field.stem()) } else { field.path_to(name) };
             Some((field.part(path, value, field.before().get(name)), schema.child(name)?))
         };
         return field.value.entries().filter_map(part).collect();
@@ -32,7 +32,7 @@ pub fn parts<'a, 's>(field: &Field<'a>, schema: &'s Schema, entries: Entries) ->
     let earlier: HashMap<_, _> = earlier.map(|item| (schema.identity(item), item)).collect();
     let part = |(index, item)| {
         let old = if earlier.is_empty() { None } else { earlier.get(&schema.identity(item)).copied() };
-        (field.part(format!("{}[{index}]", field.path), item, old), &**element)
+        (field.part(format!("{}[{index}]", field.stem()), item, old), &**element)
     };
     items.iter().enumerate().map(part).collect()
 }

@@ -7,6 +7,8 @@ use coracle_api::ownership::{Division, Layout};
 use coracle_cel::{Declaration, Declared, Program};
 use serde_json::{Value, json};
 
+use crate::sizes;
+
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Sort {
     #[default]
@@ -60,6 +62,12 @@ pub struct Schema {
     is_atomic: bool,
     /// Here or further down.
     pub has_rules: bool,
+    /// Whether rules can see it, which takes a type all the way down its items.
+    is_typed: bool,
+    /// Of the shortest JSON that fits.
+    least_bytes: u32,
+    /// The places in `properties` of those with a default.
+    defaulted: Box<[u32]>,
     /// By name.
     pub properties: Box<[(Box<str>, Schema)]>,
     /// `items` or `additionalProperties`.
@@ -81,12 +89,22 @@ const KEYWORDS: &str = "default enum exclusiveMaximum exclusiveMinimum format ma
 pub struct Rule {
     /// An item of `x-kubernetes-validations`.
     pub written: Value,
-    program: OnceLock<Program>,
+    compiled: OnceLock<Box<Compiled>>,
+}
+
+pub struct Compiled {
+    pub program: Program,
+    pub is_transition: bool,
+    pub message: Option<Program>,
 }
 
 impl Rule {
-    pub fn program(&self) -> &Program {
-        self.program.get_or_init(|| Program::new(self.written["rule"].text()))
+    pub fn compiled(&self) -> &Compiled {
+        self.compiled.get_or_init(|| {
+            let program = Program::new(self.written["rule"].text());
+            let message = self.written["messageExpression"].as_str().map(Program::new);
+            Compiled { is_transition: program.mentions("oldSelf"), program, message }.into()
+        })
     }
 }
 
@@ -107,7 +125,7 @@ impl Schema {
         let additional = &written["additionalProperties"];
         let element = [&written["items"], additional].into_iter().find(|it| it.is_object() || it.flag());
         let junctor = |name| Some((name, branches(written.get(name)?).iter().map(Self::new).collect()));
-        let rule = |rule: &Value| Rule { written: rule.clone(), program: OnceLock::new() };
+        let rule = |rule: &Value| Rule { written: rule.clone(), compiled: OnceLock::new() };
         let mut schema = Self {
             sort: if written["x-kubernetes-int-or-string"].flag() { Sort::IntOrString } else { named },
             nullable: written["nullable"].flag() || written.flag(),
@@ -115,7 +133,6 @@ impl Schema {
             is_resource: written["x-kubernetes-embedded-resource"].flag(),
             is_closed: additional == false,
             is_atomic: written["x-kubernetes-map-type"] == "atomic",
-            has_rules: false,
             properties: written["properties"]
                 .entries()
                 .map(|(name, it)| (name.as_str().into(), Self::new(it)))
@@ -129,11 +146,26 @@ impl Schema {
                 .collect(),
             junctors: JUNCTORS.into_iter().filter_map(junctor).collect(),
             rules: written["x-kubernetes-validations"].items().iter().map(rule).collect(),
+            ..<Self as Default>::default()
         };
         schema.properties.sort_by(|(one, _), (other, _)| one.cmp(other));
         let children = schema.properties.iter().map(|(_, child)| child).chain(schema.element.as_deref());
         schema.has_rules = !schema.rules.is_empty() || { children }.any(|child| child.has_rules);
+        schema.is_typed = written.flag()
+            || (schema.sort != Sort::Any && schema.element.as_ref().is_none_or(|element| element.is_typed));
+        schema.least_bytes = sizes::least_bytes(&schema).try_into().unwrap_or(u32::MAX);
+        let defaulted = (0..).zip(&schema.properties).filter(|(_, (_, own))| !own.keyword("default").is_null());
+        schema.defaulted = defaulted.map(|(place, _)| place).collect();
         schema
+    }
+
+    pub fn least_bytes(&self) -> u64 {
+        self.least_bytes.into()
+    }
+
+    /// The properties that have a default.
+    pub fn defaulted(&self) -> impl Iterator<Item = &(Box<str>, Self)> {
+        self.defaulted.iter().map(|place| &self.properties[*place as usize])
     }
 
     /// Null if the schema lacks it.
@@ -216,8 +248,20 @@ impl Declared for Schema {
     }
 
     fn member(&self, name: &str) -> Option<&dyn Declared> {
-        let declared = self.named(name).filter(|own| !self.is_header(name) || !own.properties.is_empty());
-        Some(declared.or(HEADERS.named(name).filter(|_| self.is_resource))?)
+        let declares_headers = || {
+            let metadata = self.named("metadata");
+            ["apiVersion", "kind"].iter().all(|name| self.named(name).is_some())
+                && ["name", "generateName"].iter().all(|name| metadata.and_then(|it| it.named(name)).is_some())
+        };
+        Some(if self.is_header(name) && !declares_headers() { &HEADERS } else { self }.named(name)?)
+    }
+
+    fn largest(&self) -> u64 {
+        sizes::largest(self)
+    }
+
+    fn is_visible(&self) -> bool {
+        self.is_typed
     }
 
     fn element(&self) -> Option<&dyn Declared> {

@@ -1,6 +1,6 @@
 //! Gives an object the form that its schema describes: without what is unknown, and with the defaults.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use coracle_api::json::Json;
 use coracle_api::ownership::{Division, Layout};
@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::schema::Schema;
 
 /// Defaults inside the items of a list could otherwise multiply a request's size without end.
-const MAX_DEFAULTED_BYTES: usize = 2 * coracle_api::codec::MAX_BODY;
+pub const MAX_DEFAULTED_BYTES: usize = 2 * coracle_api::codec::MAX_BODY;
 
 #[derive(Default)]
 pub struct Pruning {
@@ -43,7 +43,7 @@ impl Pruning {
                 self.step(format_args!(".{name}"), |this| match known {
                     _ if schema.is_header(name) => this.header(name, child),
                     Some(known) => this.prune(child, known, false),
-                    None if lenient || schema.is_closed => {}
+                    None if lenient || schema.is_closed => shorten_numbers(child),
                     None => this.unknown.push(this.here().to_owned()),
                 });
                 let is_void = |known: &Schema| child.is_null() && !known.nullable && known.keyword("default").is_null();
@@ -51,17 +51,12 @@ impl Pruning {
                     || known.map_or(lenient || schema.is_closed, |known| self.keeps_nulls || !is_void(known))
             }),
             Value::Array(items) => {
+                let Some(element) = &schema.element else { return items.iter_mut().for_each(shorten_numbers) };
                 for (index, item) in items.iter_mut().enumerate() {
-                    let Some(element) = &schema.element else { return };
                     self.step(format_args!("[{index}]"), |this| this.prune(item, element, lenient));
                 }
             }
-            // Go writes 1.0 as 1.
-            Value::Number(number) if number.is_f64() => {
-                let whole = number.as_f64().filter(|number| number.fract() == 0.0 && number.abs() < 9e15);
-                whole.inspect(|whole| *value = (*whole as i64).into());
-            }
-            _ => {}
+            _ => shorten_numbers(value),
         }
     }
 
@@ -80,9 +75,23 @@ impl Pruning {
     }
 }
 
-/// Returns false if the defaults are too large to be added.
-pub fn fill_defaults(value: &mut Value, schema: &Schema) -> bool {
-    fill(value, schema, &mut { MAX_DEFAULTED_BYTES }).is_some()
+/// Go writes 1.0 as 1.
+fn shorten_numbers(value: &mut Value) {
+    match value {
+        Value::Object(fields) => fields.values_mut().for_each(shorten_numbers),
+        Value::Array(items) => items.iter_mut().for_each(shorten_numbers),
+        Value::Number(number) if number.is_f64() => {
+            let whole = number.as_f64().filter(|number| number.fract() == 0.0 && number.abs() < 9e15);
+            whole.inspect(|whole| *value = (*whole as i64).into());
+        }
+        _ => {}
+    }
+}
+
+/// Returns how many bytes they add, or nothing if that is too many.
+pub fn fill_defaults(value: &mut Value, schema: &Schema) -> Option<usize> {
+    let mut room = MAX_DEFAULTED_BYTES;
+    fill(value, schema, &mut room).map(|()| MAX_DEFAULTED_BYTES - room)
 }
 
 fn fill(value: &mut Value, schema: &Schema, room: &mut usize) -> Option<()> {
@@ -92,8 +101,8 @@ fn fill(value: &mut Value, schema: &Schema, room: &mut usize) -> Option<()> {
     }
     match value {
         Value::Object(fields) => {
-            for (name, property) in &schema.properties {
-                if !property.keyword("default").is_null() && !fields.contains_key(&**name) {
+            for (name, property) in schema.defaulted() {
+                if !fields.contains_key(&**name) {
                     fields.insert(name.to_string(), paid_for(property.keyword("default"), name.len(), room)?);
                 }
             }
@@ -121,13 +130,28 @@ pub fn misfit(value: &Value, schema: &Schema) -> Option<String> {
     }
     let in_field = |(name, child): (&String, _)| Some(format!(".{name}{}", misfit(child, schema.child(name)?)?));
     let in_item = |(index, item)| Some(format!("[{index}]{}", misfit(item, schema.element.as_ref()?)?));
-    value.entries().find_map(in_field).or_else(|| value.items().iter().enumerate().find_map(in_item))
+    let in_list = || value.items().iter().enumerate().find_map(in_item).or_else(|| indistinct_item(value, schema));
+    value.entries().find_map(in_field).or_else(in_list)
+}
+
+/// The items of a set or of a list with keys must be told apart, even inside an atomic value.
+fn indistinct_item(list: &Value, schema: &Schema) -> Option<String> {
+    let (keys, element, mut seen) = (schema.list_keys.as_deref()?, schema.element.as_ref()?, HashSet::new());
+    list.items().iter().enumerate().find_map(|(index, item)| {
+        let part = |key: &String| item.get(key).or_else(|| Layout::default(element.named(key)?));
+        let identity = if keys.is_empty() { vec![Some(item)] } else { keys.iter().map(part).collect() };
+        if item.is_null() || identity.iter().all(Option::is_none) {
+            return Some(format!(": element {index} is null or omits all key fields"));
+        }
+        (!seen.insert(identity)).then(|| format!(": duplicate entries for key {}", schema.identity(item)))
+    })
 }
 
 /// In Kubernetes, an apply that takes the last field or item out of something leaves null in its place.
 pub fn void_emptied(merged: &mut Value, live: &Value, schema: &Schema) {
     let size = |value: &Value| value.items().len() + value.entries().count();
-    if matches!(schema.division(), Division::Atomic) || size(live) == 0 || merged == live {
+    let is_replaced = matches!(schema.division(), Division::Atomic) || merged.is_array() != live.is_array();
+    if is_replaced || size(live) == 0 || merged == live {
         return;
     }
     match merged {

@@ -160,7 +160,7 @@ impl Version {
         object.or_set("metadata", json!({}));
         pruning.prune(object, self.schema(), false);
         coracle_kinds::metadata::defaults(&mut object["metadata"]);
-        if !shaping::fill_defaults(object, self.schema()) {
+        if shaping::fill_defaults(object, self.schema()).is_none() {
             return Err("its defaults would make it too large".into());
         } else if json::is_deeper_than(object, MAX_DEPTH) {
             return Err(format!("nested more than {MAX_DEPTH} levels deep"));
@@ -185,6 +185,9 @@ impl Version {
             constraints::check(&status, own);
         }
         self.scale.iter().for_each(|scale| scale.validate(object));
+        if object.effort.is_exhausted() {
+            return;
+        }
         constraints::embedded_resources(object, schema);
         constraints::distinct_items(object, schema);
         expressions::check(object, schema);

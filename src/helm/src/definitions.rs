@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 
 pub const GROUP: &str = "helm.cattle.io";
 /// These configure the Job that k3s runs helm in. Here there is none.
-const REFUSED: [&str; 3] = ["jobImage", "podSecurityContext", "securityContext"];
+const REFUSED: [(&str, &str); 3] =
+    [("jobImage", "string"), ("podSecurityContext", "object"), ("securityContext", "object")];
 
 fn object(fields: &[(&str, Value)]) -> Value {
     let each = fields.iter().flat_map(|(names, schema)| names.split(' ').map(move |name| (name, schema.clone())));
@@ -49,10 +50,9 @@ pub fn all() -> [Value; 2] {
         ("set", json!({"type": "object", "additionalProperties": {"x-kubernetes-int-or-string": true}})),
     ];
     let mut chart = object(&[&shared[..], &own].concat());
-    for name in REFUSED {
+    for (name, sort) in REFUSED {
         let rule = json!({"rule": "false", "message": "is not supported: helm runs on the server, not in a Job; remove the field"});
-        chart["properties"]
-            .put(name, json!({"x-kubernetes-preserve-unknown-fields": true, "x-kubernetes-validations": [rule]}));
+        chart["properties"].put(name, json!({"type": sort, "x-kubernetes-validations": [rule]}));
     }
     let columns = [("Chart", ".spec.chart"), ("Version", ".spec.version"), ("State", ".status.conditions[0].reason")];
     [definition("HelmChart", chart, &columns), definition("HelmChartConfig", object(&shared), &[])]

@@ -9,6 +9,9 @@
     - {set: {spec.validations.0.expression: variables.size}, causes: ["spec.validations[0].expression: Invalid"]}
     - {set: {spec.validations.0.expression: params.most > 1}, causes: ["spec.validations[0].expression: Invalid"]}
     - set: {spec.validations.0.expression: params.most > 1, spec.paramKind: {apiVersion: v1, kind: ConfigMap}}
+    - set: {spec.validations.0.expression: request.name.startsWith(1)}
+      causes: ["spec.validations[0].expression: Invalid"]
+    - {stored: {spec.validations.0.expression: request.name.startsWith(1)}, update: {spec.failurePolicy: Ignore}}
     - set: {spec.matchConstraints.resourceRules.0.resources: [pods/*, pods/log]}
       causes: ["spec.matchConstraints.resourceRules[0].resources[1]: Invalid"]
 
@@ -33,6 +36,11 @@
       causes: ["spec.devices.constraints[0].requests[1]: Invalid"]
     - set: {spec.devices.requests.0.firstAvailable.0.selectors: [{cel: {expression: device.driver}}]}
       causes: ["spec.devices.requests[0].firstAvailable[0].selectors[0].cel.expression: Invalid"]
+    - set:
+        spec.devices.requests.0.firstAvailable.0.selectors:
+          - cel: {expression: "device.attributes['a.io'].model.matches('^x') && device.capacity['a.io'].all(c, c != '')"}
+          - cel: {expression: "device.capacity.all(a, device.capacity.all(b, device.capacity.all(c, device.capacity.all(d, true))))"}
+      causes: ["spec.devices.requests[0].firstAvailable[0].selectors[1].cel.expression: Forbidden"]
     - via: status
       update: &allocated
         status.allocation.devices.results: [{request: gpu/big, driver: example.com, pool: a, device: one}]

@@ -1,21 +1,25 @@
 //! Reports the CEL expressions in stored objects that do not compile.
 
-pub use coracle_cel::Sort;
+use coracle_cel::Checked;
+pub use coracle_cel::{Scope, Sort};
 
 use crate::Field;
 
-/// The variables that an expression may use.
-pub type Scope<'a> = Vec<(&'a str, Sort<'a>)>;
-
 /// Reports an expression that does not compile, or whose result is none of `results`. With no `results`, any will do.
-pub fn compile<'a>(expression: &Field, scope: &Scope<'a>, results: &[Sort]) -> Sort<'a> {
-    match coracle_cel::sort_of(expression.text(), scope) {
-        Ok(sort) if results.is_empty() || sort == Sort::Unknown || results.contains(&sort) => return sort,
-        Ok(sort) => {
-            let wanted: Vec<_> = results.iter().map(Sort::name).collect();
-            expression.invalid(format_args!("must evaluate to {} but got {}", wanted.join(" or "), sort.name()));
+pub fn compile<'a>(expression: &Field, scope: &Scope<'a>, results: &[Sort<'a>]) -> Option<Checked<'a>> {
+    let problem = match coracle_cel::check(expression.text(), scope, expression.effort) {
+        Ok(it) if results.is_empty() || results.iter().any(|wanted| it.sort.is_like(wanted)) => return Some(it),
+        Ok(it) => {
+            let wanted: Vec<_> = results.iter().map(Sort::to_string).collect();
+            format!("must evaluate to {} but got {}", wanted.join(" or "), it.sort)
         }
-        Err(problem) => expression.invalid(format_args!("compilation failed: {problem}")),
+        Err(problem) => format!("compilation failed: {problem}"),
+    };
+    // An earlier release checked types less closely, and what it stored must stay editable.
+    let is_grandfathered = expression.old == Some(expression.value)
+        && !["undeclared reference", "undefined field"].iter().any(|fault| problem.contains(fault));
+    if !is_grandfathered && !expression.effort.is_exhausted() {
+        expression.invalid(problem);
     }
-    Sort::Dyn
+    None
 }

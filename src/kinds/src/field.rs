@@ -7,10 +7,14 @@ use coracle_api::json::Json;
 use coracle_api::names::Problem;
 use coracle_api::schema::Type;
 use coracle_api::{Cause, Quantity};
+use coracle_cel::Effort;
 use serde_json::Value;
 
 /// So that an answer stays small, whatever was sent.
 const MAX_CAUSES: usize = 1000;
+const MAX_SHOWN_BYTES: usize = 512;
+/// A path is copied for each part below it, so one huge key must not make it long.
+const MAX_STEM_BYTES: usize = 2048;
 
 #[derive(Default, Debug)]
 pub struct Findings {
@@ -30,6 +34,8 @@ pub struct Field<'a> {
     schema: Option<&'static Type>,
     /// The whole object's type. Custom resources have none.
     pub root: Option<&'static Type>,
+    /// Checks whose work can outgrow the object pay from this, and stop when it runs out.
+    pub effort: &'a Effort,
     findings: &'a RefCell<Findings>,
 }
 
@@ -49,9 +55,25 @@ impl Field<'_> {
         schema: Option<&'static Type>,
         validate: impl FnOnce(&Field),
     ) -> Findings {
-        let findings = RefCell::default();
-        validate(&Field { value, old, path: String::new(), schema, root: schema, findings: &findings });
+        let (findings, effort) = (RefCell::default(), &Effort::default());
+        let whole = Field { value, old, path: String::new(), schema, root: schema, effort, findings: &findings };
+        validate(&whole);
+        if effort.is_exhausted() {
+            // What else was found is incomplete.
+            findings.borrow_mut().causes.clear();
+            whole.reported_as("<nil>").forbidden(format_args!(
+                "checking it takes more than {} steps; use a smaller object, or fewer or simpler rules, patterns and choices",
+                Effort::LIMIT
+            ));
+        }
         findings.into_inner()
+    }
+
+    /// What `validate` finds in `value` at this place. None of it is reported.
+    pub fn attempt(&self, value: &Value, validate: impl FnOnce(&Field)) -> Vec<Cause> {
+        let findings = RefCell::<Findings>::default();
+        validate(&Field { findings: &findings, ..self.with_value(value) });
+        findings.into_inner().causes
     }
 }
 
@@ -80,7 +102,7 @@ impl<'a> Field<'a> {
         self.value.items().iter().enumerate().map(move |(index, value)| Self {
             value,
             old: list.old.map(|old| &old[index]),
-            path: format!("{}[{index}]", list.path),
+            path: format!("{}[{index}]", list.stem()),
             ..list
         })
     }
@@ -89,7 +111,7 @@ impl<'a> Field<'a> {
         Self {
             value: &self.value[key],
             old: self.old.map(|old| &old[key]),
-            path: format!("{}[{key}]", self.path),
+            path: format!("{}[{key}]", self.stem()),
             ..*self
         }
     }
@@ -115,7 +137,7 @@ impl<'a> Field<'a> {
     where
         'a: 'b,
     {
-        Field { value, old: None, path: self.path.clone(), schema: None, root: self.root, findings: self.findings }
+        Field { value, old: None, path: self.stem().to_owned(), schema: None, ..*self }
     }
 
     /// The child at `path`, reported under the name `shown`.
@@ -130,7 +152,12 @@ impl<'a> Field<'a> {
     }
 
     pub fn path_to(&self, child: &str) -> String {
-        if self.path.is_empty() { child.to_owned() } else { format!("{}.{child}", self.path) }
+        if self.path.is_empty() { child.to_owned() } else { format!("{}.{child}", self.stem()) }
+    }
+
+    /// How the paths of its parts begin.
+    pub fn stem(&self) -> &str {
+        &self.path[..self.path.floor_char_boundary(MAX_STEM_BYTES)]
     }
 }
 
@@ -163,17 +190,22 @@ impl<'a> Field<'a> {
 /// Reporting.
 impl Field<'_> {
     pub fn report(&self, reason: &'static str, summary: impl Display, detail: impl Display) {
-        let detail = detail.to_string();
-        let message = if detail.is_empty() { summary.to_string() } else { format!("{summary}: {detail}") };
-        let causes = &mut self.findings.borrow_mut().causes;
-        if causes.len() < MAX_CAUSES {
-            causes.push(Cause { reason, field: self.path.clone(), message });
+        if self.findings.borrow().causes.len() < MAX_CAUSES {
+            let detail = detail.to_string();
+            let message = if detail.is_empty() { summary.to_string() } else { format!("{summary}: {detail}") };
+            self.effort.spend(4 + (self.path.len() + message.len()) / 16);
+            self.findings.borrow_mut().causes.push(Cause { reason, field: self.path.clone(), message });
         }
     }
 
     fn shown(&self) -> String {
-        let text = if self.is_null() { "\"\"".to_owned() } else { self.value.to_string() };
-        if text.len() > 512 { format!("{}...", &text[..text.floor_char_boundary(512)]) } else { text }
+        if self.is_null() {
+            return "\"\"".to_owned();
+        }
+        let mut start = std::io::Cursor::new([0; MAX_SHOWN_BYTES]);
+        let is_whole = serde_json::to_writer(&mut start, self.value).is_ok();
+        let written = start.get_ref()[..start.position() as usize].utf8_chunks().next().map_or("", |it| it.valid());
+        if is_whole { written.to_owned() } else { format!("{written}...") }
     }
 
     pub fn required(&self, detail: impl Display) {

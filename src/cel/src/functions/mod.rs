@@ -1,7 +1,7 @@
 //! The functions and methods. Each library answers `None` to a call that is not its own.
 
 pub mod authorizer;
-mod conversions;
+pub mod conversions;
 pub mod lists;
 mod network;
 mod quantity;

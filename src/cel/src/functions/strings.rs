@@ -2,13 +2,10 @@
 
 use std::sync::Arc;
 
-use regex::Regex;
-
 use super::Answer;
 use super::conversions::text_of;
-use crate::{Budget, Val, pattern};
-
-const COMPILATION_COST: usize = 1000;
+use crate::pattern::{self, Pattern};
+use crate::{Budget, Val};
 
 pub fn call<'a>(name: &str, arguments: &[Val<'a>], budget: &Budget) -> Answer<'a> {
     use Val::{Bool, Int, Str};
@@ -34,11 +31,13 @@ pub fn call<'a>(name: &str, arguments: &[Val<'a>], budget: &Budget) -> Answer<'a
         ("contains", [Str(part)]) => Bool(text.contains(&**part)),
         ("startsWith", [Str(part)]) => Bool(text.starts_with(&**part)),
         ("endsWith", [Str(part)]) => Bool(text.ends_with(&**part)),
-        ("matches", [Str(pattern)]) => Bool(regex(pattern, text, budget)?.is_match(text)),
-        ("find", [Str(pattern)]) => owned(regex(pattern, text, budget)?.find(text).map_or("", |found| found.as_str())),
+        ("matches", [Str(pattern)]) => Bool(paid_for(pattern, text, budget)?.regex.is_match(text)),
+        ("find", [Str(pattern)]) => {
+            owned(paid_for(pattern, text, budget)?.regex.find(text).map_or("", |found| found.as_str()))
+        }
         ("findAll", [Str(pattern)] | [Str(pattern), Int(_)]) => {
             let mut all = Vec::new();
-            for found in regex(pattern, text, budget)?.find_iter(text).take(limit()) {
+            for found in paid_for(pattern, text, budget)?.regex.find_iter(text).take(limit()) {
                 // Each search may have read to the end.
                 budget.spend(1 + (text.len() - found.start()) / 1000)?;
                 all.push(owned(found.as_str()));
@@ -81,12 +80,11 @@ pub fn call<'a>(name: &str, arguments: &[Val<'a>], budget: &Budget) -> Answer<'a
     }))
 }
 
-fn regex(source: &str, text: &str, budget: &Budget) -> Result<Arc<Regex>, String> {
-    budget.spend((text.len() / 10 + 1).saturating_mul(source.len() / 4 + 1))?;
-    if pattern::kept(source).is_none() {
-        budget.spend(COMPILATION_COST)?;
-    }
-    pattern::compile(source)
+/// A pattern that is about to search `text`.
+fn paid_for(source: &str, text: &str, budget: &Budget) -> Result<Arc<Pattern>, String> {
+    let pattern = pattern::compile(source, |steps| budget.spend(steps / 8))?;
+    let per_ten_bytes = (source.len() / 4).max(pattern.positions / 16) + 1;
+    budget.spend((text.len() / 10 + 1).saturating_mul(per_ten_bytes)).map(|()| pattern)
 }
 
 fn format(template: &str, values: &Val, budget: &Budget) -> Result<String, String> {

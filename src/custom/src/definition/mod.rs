@@ -1,14 +1,17 @@
 //! The kind CustomResourceDefinition.
 
+mod rules;
 pub mod status;
 mod structure;
+#[cfg(test)]
+mod tests;
 mod validation;
 
 use std::sync::Arc;
 
 use coracle_api::json::Json;
 use coracle_api::{Meta, Object};
-use coracle_kinds::rules::{self, has_condition};
+use coracle_kinds::rules::{has_condition, only_status};
 use coracle_kinds::{Hooks, Part};
 use serde_json::Value;
 
@@ -29,7 +32,7 @@ pub const HOOKS: Hooks = Hooks {
         }
     },
     validate: validation::validate,
-    parts: &[Part { name: "status", prepare: rules::only_status, validate: validation::validate_status }],
+    parts: &[Part { name: "status", prepare: only_status, validate: validation::validate_status }],
     begin_deletion: |definition| {
         if !definition["metadata"]["finalizers"].texts().any(|name| name == CLEANUP_FINALIZER) {
             definition["metadata"].push("finalizers", CLEANUP_FINALIZER);

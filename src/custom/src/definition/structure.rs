@@ -1,14 +1,13 @@
-//! What a schema must be like: structural, with sound defaults, patterns and rules.
-
-use std::time::{Duration, Instant};
+//! What a schema must be like: structural, with sound defaults and patterns.
 
 use coracle_api::json::Json;
-use coracle_cel::{Budget, Sort as CelSort, pattern};
-use coracle_kinds::{Field, cel};
+use coracle_cel::Budget;
+use coracle_kinds::Field;
 use serde_json::{Value, json};
 
+use super::rules::{self, RULES};
 use crate::schema::{JUNCTORS, Schema, Sort};
-use crate::shaping::{Pruning, fill_defaults};
+use crate::shaping::{MAX_DEFAULTED_BYTES, Pruning, fill_defaults};
 use crate::{constraints, expressions};
 
 const KEEPS_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";
@@ -17,11 +16,10 @@ const INT_OR_STRING: &str = "x-kubernetes-int-or-string";
 const LIST_TYPE: &str = "x-kubernetes-list-type";
 const LIST_KEYS: &str = "x-kubernetes-list-map-keys";
 const MAP_TYPE: &str = "x-kubernetes-map-type";
-const RULES: &str = "x-kubernetes-validations";
-/// Each pattern and rule is bounded, but a schema may have thousands.
-const TIME_LIMIT: Duration = Duration::from_secs(20);
+const MAX_LIST_KEYS: usize = 64;
+const STEPS_PER_NODE: usize = 20;
 
-pub fn validate(root: &Field, has_status: bool) {
+pub fn validate_root(root: &Field, has_status: bool) {
     root.given("nullable").inspect(|it| it.forbidden("nullable cannot be true at the root"));
     root.given("additionalProperties").inspect(|it| it.forbidden("must not be used at the root"));
     root.at("type").check_optional(|sort| (sort != "object").then(|| "must be object at the root".into()));
@@ -37,132 +35,120 @@ pub fn validate(root: &Field, has_status: bool) {
             );
         }
     }
-    let walk = Walk { budget: Budget::default(), deadline: Instant::now() + TIME_LIMIT };
-    walk.visit(root, &Schema::root(root), true);
-    if walk.is_late() {
-        root.forbidden(format_args!(
-            "its patterns and rules take more than {} s to check; use fewer or simpler ones",
-            TIME_LIMIT.as_secs()
-        ));
-    }
 }
 
-struct Walk {
-    budget: Budget,
-    deadline: Instant,
-}
-
-impl Walk {
-    fn is_late(&self) -> bool {
-        Instant::now() > self.deadline
-    }
-
-    /// `has_predecessor` is false inside the items of a list that has no keys.
-    fn visit(&self, node: &Field, schema: &Schema, has_predecessor: bool) {
-        self.keywords(node);
+/// Each stage needs what those before it have made sure of. Rules that run on defaults pay from `budget`.
+pub fn validate(root: &Field, budget: &Budget) {
+    let schema = Schema::root(root);
+    let structure = |node: &Field, schema: &Schema| {
+        keywords(node);
         validate_type(node, schema);
         validate_merging(node);
-        self.junctors(node, node);
-        node.at(RULES)
-            .each()
-            .take_while(|_| !self.is_late())
-            .for_each(|rule| validate_rule(&rule, schema, has_predecessor));
-        if let Some(default) = node.given("default") {
-            self.default(&default.with_value(default.value), schema);
-        }
-        for (name, property) in node.at("properties").each_entry() {
-            schema.named(name).inspect(|own| self.visit(&property, own, has_predecessor));
-        }
-        for (keyword, is_matched) in [("items", node[LIST_TYPE] == "map"), ("additionalProperties", true)] {
-            if let Some((below, own)) = node.given(keyword).filter(|it| it.is_object()).zip(schema.element.as_ref()) {
-                self.visit(&below, own, has_predecessor && is_matched);
-            }
+        junctors(node, node);
+        node.at(RULES).each().for_each(|rule| rules::validate_form(&rule, schema));
+    };
+    let defaults = |node: &Field, schema: &Schema| {
+        node.given("default").inspect(|default| validate_default(&default.with_value(default.value), schema, budget));
+    };
+    if root.passes(|root| walk(root, &schema, &structure)) && root.passes(|root| walk(root, &schema, &defaults)) {
+        rules::compile_all(root, &schema);
+    }
+}
+
+fn walk(node: &Field, schema: &Schema, visit: &dyn Fn(&Field, &Schema)) {
+    if node.effort.spend(STEPS_PER_NODE + node.path.len() / 8) {
+        visit(node, schema);
+        for (below, own) in rules::properties(node, schema).chain(rules::element(node, schema)) {
+            walk(&below, own, visit);
         }
     }
+}
 
-    fn keywords(&self, node: &Field) {
-        node.forbid_all(
-            &["id", "$schema", "$ref", "additionalItems", "patternProperties", "definitions", "dependencies"],
-            "is not supported",
-        );
-        node.forbid_all(
-            &["uniqueItems"],
-            "cannot be true, since the check takes quadratic time; use x-kubernetes-list-type: set",
-        );
-        if node["items"].is_array() {
-            node.at("items").forbidden("items must be a schema object and not an array");
-        }
-        if let Some(additional) =
-            node.given("additionalProperties").filter(|it| !it.flag() && node.get("properties").is_some())
+fn keywords(node: &Field) {
+    node.forbid_all(
+        &["id", "$schema", "$ref", "additionalItems", "patternProperties", "definitions", "dependencies"],
+        "is not supported",
+    );
+    node.forbid_all(
+        &["uniqueItems"],
+        "cannot be true, since the check takes quadratic time; use x-kubernetes-list-type: set",
+    );
+    if !node["items"].items().is_empty() {
+        node.at("items").forbidden("items must be a schema object and not an array");
+    }
+    if let Some(additional) =
+        node.given("additionalProperties").filter(|it| !it.flag() && node.get("properties").is_some())
+    {
+        additional.forbidden("additionalProperties and properties are mutual exclusive");
+    }
+    if node[KEEPS_UNKNOWN] == false {
+        node.at(KEEPS_UNKNOWN).invalid("must be true or undefined");
+    }
+    node.at("type").optional().inspect(|sort| sort.one_of(&Sort::NAMES.map(|(name, _)| name)));
+    node.at("pattern").check_optional(|source| {
+        Some(format!("must be a valid regular expression, but isn't: {}", node.effort.pattern_problem(source)?))
+    });
+}
+
+/// `outer` is the schema that describes the same value outside of all junctors.
+fn junctors(node: &Field, outer: &Field) {
+    let int_or_string = json!([{"type": "integer"}, {"type": "string"}]);
+    for junctor in JUNCTORS.iter().filter_map(|name| node.given(name)).filter(|it| *it.value != int_or_string) {
+        let all = if junctor.is_array() { junctor.each().collect() } else { vec![junctor.clone()] };
+        all.iter().for_each(|one| branch(one, outer));
+    }
+}
+
+fn branch(node: &Field, outer: &Field) {
+    if !node.effort.spend(STEPS_PER_NODE + node.path.len() / 8) {
+        return;
+    }
+    keywords(node);
+    let structural = [
+        "type",
+        "additionalProperties",
+        "default",
+        "title",
+        "description",
+        "nullable",
+        KEEPS_UNKNOWN,
+        EMBEDDED,
+        INT_OR_STRING,
+        LIST_TYPE,
+        LIST_KEYS,
+        MAP_TYPE,
+        RULES,
+    ];
+    node.forbid_all(&structural, "must be empty to be structural");
+    junctors(node, outer);
+    let properties = node.at("properties").each_entry().map(|(name, below)| (below, outer.at("properties").key(name)));
+    let items = node.given("items").filter(|it| it.is_object()).map(|below| (below, outer.at("items")));
+    for (below, outer) in properties.chain(items) {
+        // Kubernetes asks for this only of the junctors at the root.
+        if outer.is_null()
+            && node
+                .path
+                .split_once("openAPIV3Schema.")
+                .is_some_and(|(_, rest)| JUNCTORS.iter().any(|name| rest.starts_with(name)))
         {
-            additional.forbidden("additionalProperties and properties are mutual exclusive");
+            outer.required(format_args!("because it is defined in {}", below.path));
         }
-        if node[KEEPS_UNKNOWN] == false {
-            node.at(KEEPS_UNKNOWN).invalid("must be true or undefined");
-        }
-        node.at("type").optional().inspect(|sort| sort.one_of(&Sort::NAMES.map(|(name, _)| name)));
-        if !self.is_late() {
-            node.at("pattern").check_optional(|source| {
-                Some(format!("must be a valid regular expression, but isn't: {}", pattern::compile(source).err()?))
-            });
-        }
+        branch(&below, &outer);
     }
+}
 
-    /// `outer` is the schema that describes the same value outside of all junctors.
-    fn junctors(&self, node: &Field, outer: &Field) {
-        let int_or_string = json!([{"type": "integer"}, {"type": "string"}]);
-        for junctor in JUNCTORS.iter().filter_map(|name| node.given(name)).filter(|it| *it.value != int_or_string) {
-            let all = if junctor.is_array() { junctor.each().collect() } else { vec![junctor.clone()] };
-            all.iter().for_each(|branch| self.branch(branch, outer));
-        }
+fn validate_default(default: &Field, schema: &Schema, budget: &Budget) {
+    let (mut value, mut pruning) = (default.value.clone(), Pruning::default());
+    pruning.prune(&mut value, schema, false);
+    if !pruning.unknown.is_empty() || pruning.malformed.is_some() {
+        return default.invalid("must not have unknown fields");
     }
-
-    fn branch(&self, node: &Field, outer: &Field) {
-        self.keywords(node);
-        let structural = [
-            "type",
-            "additionalProperties",
-            "default",
-            "title",
-            "description",
-            "nullable",
-            KEEPS_UNKNOWN,
-            EMBEDDED,
-            INT_OR_STRING,
-            LIST_TYPE,
-            LIST_KEYS,
-            MAP_TYPE,
-            RULES,
-        ];
-        node.forbid_all(&structural, "must be empty to be structural");
-        self.junctors(node, outer);
-        let properties =
-            node.at("properties").each_entry().map(|(name, below)| (below, outer.at("properties").key(name)));
-        let items = node.given("items").filter(|it| it.is_object()).map(|below| (below, outer.at("items")));
-        for (below, outer) in properties.chain(items) {
-            // Kubernetes asks for this only of the junctors at the root.
-            if outer.is_null()
-                && node
-                    .path
-                    .split_once("openAPIV3Schema.")
-                    .is_some_and(|(_, rest)| JUNCTORS.iter().any(|name| rest.starts_with(name)))
-            {
-                outer.required(format_args!("because it is defined in {}", below.path));
-            }
-            self.branch(&below, &outer);
-        }
-    }
-
-    fn default(&self, default: &Field, schema: &Schema) {
-        let (mut value, mut pruning) = (default.value.clone(), Pruning::default());
-        pruning.prune(&mut value, schema, false);
-        if !pruning.unknown.is_empty() || pruning.malformed.is_some() {
-            default.invalid("must not have unknown fields");
-        } else if !fill_defaults(&mut value.clone(), schema) {
-            default.invalid("is too large with the defaults inside it");
-        } else if default.passes(|default| constraints::check(&default.with_value(&value), schema)) {
-            expressions::visit(&default.part(default.path.clone(), default.value, None), schema, &self.budget, false);
-        }
+    let added = fill_defaults(&mut value.clone(), schema);
+    default.effort.spend(added.unwrap_or(MAX_DEFAULTED_BYTES) / 4);
+    if added.is_none() {
+        default.invalid("is too large with the defaults inside it");
+    } else if default.passes(|default| constraints::check(&default.with_value(&value), schema)) {
+        expressions::visit(&default.part(default.path.clone(), default.value, None), schema, budget, false);
     }
 }
 
@@ -182,7 +168,7 @@ fn validate_type(node: &Field, schema: &Schema) {
         let others = [KEEPS_UNKNOWN, EMBEDDED].into_iter().filter(|name| node[name].flag());
         others.for_each(|name| node.at(name).invalid(format_args!("must be false if {INT_OR_STRING} is true")));
     }
-    if schema.sort == Sort::Array && node["items"].is_null() {
+    if schema.sort == Sort::Array && node.at("items").is_empty() {
         node.at("items").required("must be specified");
     }
     for (name, wanted) in [("apiVersion", "string"), ("kind", "string"), ("metadata", "object")] {
@@ -207,8 +193,9 @@ fn validate_merging(node: &Field) {
         node.at("type")
             .check_needed(|sort| (sort != wanted).then(|| format!("must be {wanted} if {keyword} is specified")));
     }
-    if !keys.is_empty() {
-        list_type.check_needed(|sort| (sort != "map").then(|| format!("must be map if {LIST_KEYS} is non-empty")));
+    if !keys.is_empty() && list_type.text() != "map" {
+        let report = if list_type.is_null() { Field::required } else { Field::invalid };
+        report(&list_type, format!("must be map if {LIST_KEYS} is non-empty"));
     }
     if matches!(list_type.text(), "set" | "map") && items["nullable"].flag() {
         items.at("nullable").forbidden(format_args!("cannot be nullable when {LIST_TYPE} is {}", list_type.text()));
@@ -219,6 +206,7 @@ fn validate_merging(node: &Field) {
                 .at(if items["type"] == "object" { MAP_TYPE } else { LIST_TYPE })
                 .invalid("must be atomic as item of a set");
         }
+        "map" if items.is_array() => items.invalid(format_args!("must be one schema if {LIST_TYPE} is map")),
         "map" if items["type"] != "object" => {
             items.at("type").invalid(format_args!("must be object if parent array's {LIST_TYPE} is map"))
         }
@@ -229,7 +217,8 @@ fn validate_merging(node: &Field) {
 
 fn validate_keys(keys: &Field, items: &Field) {
     let mut seen = std::collections::HashSet::new();
-    for name in keys.texts() {
+    keys.max_items(MAX_LIST_KEYS);
+    for name in keys.texts().take(MAX_LIST_KEYS) {
         let property = items.at("properties").key(name);
         if property.is_null() || !seen.insert(name) {
             keys.invalid("entries must all be names of item properties, and differ");
@@ -245,39 +234,4 @@ fn validate_keys(keys: &Field, items: &Field) {
         }
         property.forbid_all(&["nullable"], "a key of a list cannot be nullable");
     }
-}
-
-fn validate_rule(rule: &Field, schema: &Schema, has_predecessor: bool) {
-    let (source, is_optional) = (rule.at("rule"), rule["optionalOldSelf"].flag());
-    let own = CelSort::of(schema);
-    let scope = vec![("self", own), ("oldSelf", if is_optional { CelSort::Unknown } else { own })];
-    if source.text().trim().is_empty() {
-        source.required("rule is not specified");
-    } else if source.passes(|source| _ = cel::compile(source, &scope, &[CelSort::Bool])) {
-        let is_transition =
-            source.text().contains("oldSelf") && coracle_cel::Program::new(source.text()).mentions("oldSelf");
-        if is_transition && !has_predecessor {
-            source.invalid(
-                "oldSelf cannot be used on the uncorrelatable portion of the schema, inside a list that has no keys",
-            );
-        } else if !is_transition && rule.get("optionalOldSelf").is_some() {
-            rule.at("optionalOldSelf").invalid("may not be set if oldSelf is not used in rule");
-        }
-    }
-    let message = rule.at("message");
-    message.check_optional(|text| {
-        (text.trim().is_empty() || text.trim().contains(['\n', '\r'])).then(|| "must be one line of text".into())
-    });
-    if message.is_empty() && rule["messageExpression"].is_null() && source.text().trim().contains(['\n', '\r']) {
-        message.required("message must be specified if rule contains line breaks");
-    }
-    rule.given("messageExpression").inspect(|expression| _ = cel::compile(expression, &scope, &[CelSort::String]));
-    rule.at("reason").one_of_given(&[
-        "FieldValueDuplicate",
-        "FieldValueForbidden",
-        "FieldValueInvalid",
-        "FieldValueRequired",
-    ]);
-    rule.at("fieldPath")
-        .check_optional(|path| expressions::follow(path, schema).is_none().then(|| "must be a valid path".into()));
 }

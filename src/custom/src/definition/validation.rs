@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use coracle_api::json::Json;
 use coracle_api::names::{self, Problem};
+use coracle_cel::Budget;
 use coracle_kinds::{Field, rules};
 use serde_json::Value;
 
@@ -47,12 +48,12 @@ pub fn validate_status(definition: &Field) {
     if stored.is_empty() {
         return stored.invalid("must have at least one stored version");
     }
-    for version in
-        versions.iter().filter(|version| version["storage"].flag() && !stored.items().contains(&version["name"]))
-    {
+    let stored_names: HashSet<_> = stored.texts().collect();
+    let names: HashSet<_> = versions.iter().map(|version| version["name"].text()).collect();
+    for version in versions.iter().filter(|it| it["storage"].flag() && !stored_names.contains(it["name"].text())) {
         stored.invalid(format_args!("must have the storage version {}", version["name"].text()));
     }
-    for name in stored.each().filter(|name| !versions.iter().any(|version| version["name"] == *name.value)) {
+    for name in stored.each().filter(|name| !names.contains(name.text())) {
         name.invalid(
             "must appear in spec.versions until its objects are migrated and it is removed from status.storedVersions",
         );
@@ -98,6 +99,11 @@ fn validate_versions(spec: &Field) {
         .each()
         .take(1)
         .for_each(|first| first.at("name").reported_as("spec.version").check_optional(names::dns_1035_label));
+    let parts = ["schema", "subresources", "additionalPrinterColumns", "selectableFields"];
+    let common = Vec::from_iter(parts.into_iter().filter(|name| all.iter().all(|other| other[name] == all[0][name])));
+    // A stored schema is not judged again: an earlier release may have asked less of it.
+    let stored: HashSet<_> = versions.before().items().iter().map(|old| &old["schema"]["openAPIV3Schema"]).collect();
+    let budget = Budget::default();
     for (index, version) in versions.each().enumerate() {
         version.at("name").check(names::dns_1035_label);
         version.at("deprecationWarning").check_given(|text| deprecation_warning(text, version["deprecated"].flag()));
@@ -105,14 +111,15 @@ fn validate_versions(spec: &Field) {
             version.at("schema.openAPIV3Schema").required("schemas are required");
         }
         // What all versions share is reported once, under the name that it has inside Kubernetes.
-        let part = |name: &str, shared: &str| match all.iter().all(|other| other[name] == version[name]) {
+        let part = |name: &str, shared: &str| match common.contains(&name) {
             true => version.given(name).filter(|_| index == 0).map(|it| it.reported_as(spec.path_to(shared))),
             false => version.given(name),
         };
-        if let Some(schema) = part("schema", "validation").and_then(|it| it.given("openAPIV3Schema"))
-            && (spec.old.is_none() || versions.changed())
-        {
-            structure::validate(&schema, !version["subresources"]["status"].is_null());
+        if let Some(schema) = part("schema", "validation").and_then(|it| it.given("openAPIV3Schema")) {
+            structure::validate_root(&schema, !version["subresources"]["status"].is_null());
+            if !stored.contains(schema.value) {
+                structure::validate(&schema.with_value(schema.value), &budget);
+            }
         }
         part("subresources", "subresources").and_then(|it| it.given("scale")).inspect(validate_scale);
         let columns = part("additionalPrinterColumns", "additionalPrinterColumns");

@@ -1,43 +1,48 @@
 //! What the CEL expressions of webhooks and policies can see.
 
+use std::sync::{Arc, LazyLock};
+
 use coracle_api::json::Json;
 use coracle_api::names;
 
-use crate::cel::Sort::{Bool, Dyn, List, Map, Record, String, Unknown};
+use crate::cel::Sort::{Bool, Dyn, String, Unknown};
 use crate::cel::{self, Scope, Sort};
 use crate::{Field, rules};
 
-const KIND: Sort = Record(&[("group", String), ("version", String), ("kind", String)]);
-const RESOURCE: Sort = Record(&[("group", String), ("version", String), ("resource", String)]);
-const REQUEST: Sort = Record(&[
-    ("kind", KIND),
-    ("requestKind", KIND),
-    ("resource", RESOURCE),
-    ("requestResource", RESOURCE),
-    ("subResource", String),
-    ("requestSubResource", String),
-    ("name", String),
-    ("namespace", String),
-    ("operation", String),
-    ("userInfo", Record(&[("username", String), ("uid", String), ("groups", List), ("extra", Map)])),
-    ("dryRun", Bool),
-    ("options", Dyn),
-]);
-const NAMESPACE: Sort = Record(&[("metadata", Unknown), ("spec", Unknown), ("status", Unknown)]);
+static REQUEST: LazyLock<Sort> = LazyLock::new(|| {
+    let texts = |names: &'static str| names.split(' ').map(|name| (name, String));
+    let (kind, resource) = (Sort::record(texts("group version kind")), Sort::record(texts("group version resource")));
+    let lists = [("groups", Sort::list(String)), ("extra", Sort::map(String, Sort::list(String)))];
+    Sort::record(texts("subResource requestSubResource name namespace operation").chain([
+        ("kind", kind.clone()),
+        ("requestKind", kind),
+        ("resource", resource.clone()),
+        ("requestResource", resource),
+        ("userInfo", Sort::record(texts("username uid").chain(lists))),
+        ("dryRun", Bool),
+        ("options", Dyn),
+    ]))
+});
 
 pub fn scope<'a>(has_params: bool) -> Scope<'a> {
-    let mut scope = vec![("object", Dyn), ("oldObject", Dyn), ("request", REQUEST), ("namespaceObject", NAMESPACE)];
-    scope.push(("authorizer", Unknown));
-    scope.extend(has_params.then_some(("params", Dyn)));
-    scope
+    let mut variables = vec![
+        ("object", Dyn),
+        ("oldObject", Dyn),
+        ("request", REQUEST.clone()),
+        ("namespaceObject", Sort::record(["metadata", "spec", "status"].map(|name| (name, Unknown)))),
+        ("authorizer", Sort::Opaque("authorizer")),
+    ];
+    variables.extend(has_params.then_some(("params", Dyn)));
+    Scope { variables, root: None }
 }
 
-pub fn compile_needed<'a>(expression: &Field, scope: &Scope<'a>, results: &[Sort]) -> Sort<'a> {
+pub fn compile_needed<'a>(expression: &Field, scope: &Scope<'a>, results: &[Sort<'a>]) -> Sort<'a> {
     if expression.text().trim().is_empty() {
         expression.required("expression is not specified");
         return Unknown;
     }
-    cel::compile(expression, scope, results)
+    let unchecked = if expression.old == Some(expression.value) { Unknown } else { Dyn };
+    cel::compile(expression, scope, results).map_or(unchecked, |checked| checked.sort)
 }
 
 pub fn validate_match_conditions(list: &Field, has_params: bool) {
@@ -56,9 +61,10 @@ pub fn variable_name(name: &str) -> names::Problem {
     rules::grammar::identifier(name).or(is_reserved.then(|| "is a reserved word of CEL".into()))
 }
 
-/// Each variable sees those before it.
-pub fn validate_variables<'a>(list: &Field<'a>, has_params: bool) -> Vec<(&'a str, Sort<'a>)> {
-    let mut declared = Vec::new();
+/// Each variable sees those before it. Returns what the policy's other expressions see.
+pub fn validate_variables<'a>(list: &Field<'a>, has_params: bool) -> Scope<'a> {
+    let mut scope = scope(has_params);
+    scope.variables.extend((!list.is_empty()).then(|| ("variables", Sort::record([]))));
     for variable in list.each() {
         let name = variable.value["name"].text();
         if name.trim().is_empty() {
@@ -66,14 +72,22 @@ pub fn validate_variables<'a>(list: &Field<'a>, has_params: bool) -> Vec<(&'a st
         } else {
             variable.at("name").check(variable_name);
         }
-        let mut scope = scope(has_params);
-        scope.push(("variables", Record(&declared)));
-        let sort = compile_needed(&variable.at("expression"), &scope, &[]);
-        let kept: [Sort<'static>; 6] = [Bool, String, Sort::Number, List, Map, Dyn];
-        let plain = kept.iter().position(|plain| *plain == sort).map_or(Unknown, |index| kept[index]);
-        if !variable["expression"].text().trim().is_empty() {
-            declared.push((name, plain));
+        let sort = as_variable(&compile_needed(&variable.at("expression"), &scope, &[]));
+        if let Some((_, Sort::Record(declared))) = scope.variables.last_mut()
+            && !variable["expression"].text().trim().is_empty()
+        {
+            Arc::make_mut(declared).insert(name, sort);
         }
     }
-    declared
+    scope
+}
+
+/// A variable keeps only plain types, and lists and maps of them.
+fn as_variable<'a>(sort: &Sort<'a>) -> Sort<'a> {
+    match sort {
+        Sort::List(item) => Sort::list(as_variable(item)),
+        Sort::Map(key, value) => Sort::map(as_variable(key), as_variable(value)),
+        Sort::Type | Sort::Opaque(_) | Sort::Optional(_) | Sort::Record(_) | Sort::Object(_) => Dyn,
+        plain => plain.clone(),
+    }
 }

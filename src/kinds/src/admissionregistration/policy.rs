@@ -67,9 +67,7 @@ fn validate_policy(policy: &Field) {
     }
     let has_params = !spec["paramKind"].is_null();
     expressions::validate_match_conditions(&spec.at("matchConditions"), has_params);
-    let variables = expressions::validate_variables(&spec.at("variables"), has_params);
-    let mut scope = expressions::scope(has_params);
-    scope.extend((!variables.is_empty()).then_some(("variables", Sort::Record(&variables))));
+    let scope = expressions::validate_variables(&spec.at("variables"), has_params);
 
     let (validations, annotations) = (spec.at("validations"), spec.at("auditAnnotations"));
     for list in [&validations, &annotations].into_iter().filter(|_| validations.is_empty() && annotations.is_empty()) {
@@ -96,7 +94,8 @@ fn validate_policy(policy: &Field) {
 fn validate_validation(validation: &Field, scope: &Scope) {
     compile_needed(&validation.at("expression"), scope, &[Sort::Bool]);
     rules::when_given(validation, "messageExpression", |message| {
-        let scope = scope.iter().copied().filter(|(name, _)| *name != "authorizer").collect();
+        let mut scope = scope.clone();
+        scope.variables.retain(|(name, _)| *name != "authorizer");
         cel::compile(message, &scope, &[Sort::String]);
     });
     validation.at("message").check_optional(|message| {

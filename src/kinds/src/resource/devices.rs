@@ -3,6 +3,7 @@
 use coracle_api::json::{self, Json};
 use coracle_api::names;
 
+use super::selector_scope;
 use crate::cel::{self, Sort};
 use crate::rules::{self, grammar};
 use crate::{Field, metadata};
@@ -10,7 +11,7 @@ use crate::{Field, metadata};
 /// The limit of most lists in this group.
 pub const MAX_ITEMS: usize = 32;
 const MAX_TEXT: usize = 10 << 10;
-const DEVICE: Sort = Sort::Record(&[("driver", Sort::String), ("attributes", Sort::Map), ("capacity", Sort::Map)]);
+const MAX_SELECTOR_COST: u64 = 1_000_000;
 
 pub fn driver(name: &Field) {
     grammar::driver_name(name, name.text());
@@ -54,8 +55,12 @@ pub fn selectors(list: &Field) {
     list.max_items(MAX_ITEMS);
     for expression in rules::each_at(list, "cel").filter_map(|cel| Some(cel.need()?.at("expression"))) {
         expression.max_length(MAX_TEXT);
-        if expression.text().len() <= MAX_TEXT {
-            cel::compile(&expression, &vec![("device", DEVICE)], &[Sort::Bool]);
+        if expression.text().len() <= MAX_TEXT
+            && let Some(checked) = cel::compile(&expression, &selector_scope::scope(), &[Sort::Bool])
+            && checked.cost > MAX_SELECTOR_COST
+            && expression.old != Some(expression.value)
+        {
+            expression.forbidden("too complex, exceeds cost limit");
         }
     }
 }

@@ -3,6 +3,7 @@
 mod claim;
 mod claim_status;
 mod devices;
+mod selector_scope;
 mod slice;
 
 use coracle_api::json::Json;

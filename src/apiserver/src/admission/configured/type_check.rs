@@ -3,7 +3,7 @@
 use coracle_api::json::Json;
 use coracle_api::schema::Shape;
 use coracle_api::{Resource, Status};
-use coracle_cel::{Declared, Sort};
+use coracle_cel::{Declared, Effort, Sort};
 use coracle_client::Request;
 use serde_json::{Value, json};
 
@@ -36,12 +36,12 @@ fn warnings(api: &Api, spec: &Value) -> Vec<Value> {
     };
     let kinds: Vec<_> =
         api.registry.all().into_iter().filter(|kind| is_named(&kind.resource)).take(MAX_KINDS).collect();
-    let mut warnings = Vec::new();
+    let (mut warnings, effort) = (Vec::new(), Effort::default());
     for (index, validation) in spec["validations"].items().iter().enumerate() {
         for (field, source) in
             ["expression", "messageExpression"].into_iter().filter_map(|it| Some((it, validation[it].as_str()?)))
         {
-            let problems: Vec<_> = kinds.iter().filter_map(|kind| problem(kind, source)).collect();
+            let problems: Vec<_> = kinds.iter().filter_map(|kind| problem(kind, source, &effort)).collect();
             if !problems.is_empty() {
                 warnings.push(
                     json!({"fieldRef": format!("spec.validations[{index}].{field}"), "warning": problems.join("\n")}),
@@ -52,12 +52,16 @@ fn warnings(api: &Api, spec: &Value) -> Vec<Value> {
     warnings
 }
 
-fn problem(kind: &Kind, source: &str) -> Option<String> {
+fn problem(kind: &Kind, source: &str, effort: &Effort) -> Option<String> {
     let shape = kind.resource.schema.map(|of| Shape::Struct(of.id));
     let declared =
         shape.as_ref().map(|shape| shape as &dyn Declared).or(kind.version().map(|version| version.declared()))?;
     let mut scope = coracle_kinds::expression_scope(true);
-    scope.extend([("object", Sort::of(declared)), ("oldObject", Sort::of(declared)), ("variables", Sort::Unknown)]);
-    let why = coracle_cel::sort_of(source, &scope).err()?;
+    scope.variables.extend([
+        ("object", Sort::of(declared)),
+        ("oldObject", Sort::of(declared)),
+        ("variables", Sort::Unknown),
+    ]);
+    let why = coracle_cel::check(source, &scope, effort).err().filter(|_| !effort.is_exhausted())?;
     Some(format!("{}, Kind={}: ERROR: {why}", kind.resource.api_version, kind.resource.kind))
 }

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use super::{CONTAINER_LISTS, all_containers, scheduling};
 use crate::Field;
 use crate::core::embedded_list;
+use crate::pod_references::MIRROR;
 
-pub const MIRROR: &str = "kubernetes.io/config.mirror";
 const TOLERATIONS: &str = "scheduler.alpha.kubernetes.io/tolerations";
 const POD_SECCOMP: &str = "seccomp.security.alpha.kubernetes.io/pod";
 const SECCOMP: &str = "container.seccomp.security.alpha.kubernetes.io/";

@@ -32,7 +32,8 @@ pub fn validate(spec: &Field, metadata: Option<&Value>) {
         volumes: volumes::validate(&spec.at("volumes"), metadata.map_or("", |metadata| metadata["name"].text())),
         claims: spec.value["resourceClaims"].items().iter().map(|claim| claim["name"].text()).collect(),
     };
-    let is_mirror = metadata.is_some_and(|metadata| metadata["annotations"].get(annotations::MIRROR).is_some());
+    let is_mirror =
+        metadata.is_some_and(|metadata| metadata["annotations"].get(crate::pod_references::MIRROR).is_some());
     resource_claims(&spec.at("resourceClaims"), is_mirror);
     container::validate_all(spec, &pod);
     if spec.get("resources").is_some() && spec["os"]["name"] != "windows" {

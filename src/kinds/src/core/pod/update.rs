@@ -7,8 +7,9 @@ use coracle_api::quota::quality_of_service;
 use serde_json::{Value, json};
 
 use super::scheduling::REQUIRED;
-use super::{annotations, validate_whole};
+use super::validate_whole;
 use crate::core::resources::same;
+use crate::pod_references::is_mirror;
 use crate::{Field, Part};
 
 const LISTS: [&str; 2] = ["containers", "initContainers"];
@@ -110,10 +111,6 @@ fn only_narrowed(spec: &Field) {
             term.invalid("only additions are allowed (no mutations or deletions)");
         }
     }
-}
-
-fn is_mirror(pod: &Value) -> bool {
-    pod["metadata"]["annotations"].get(annotations::MIRROR).is_some()
 }
 
 fn validate_ephemeral(pod: &Field) {

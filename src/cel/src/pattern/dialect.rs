@@ -1,48 +1,7 @@
-//! Regular expressions in Go's dialect. Matching takes linear time.
-
-use std::collections::HashMap;
-use std::sync::{Arc, LazyLock};
-
-use parking_lot::Mutex;
-use regex::{Regex, RegexBuilder};
-
-const MAX_LENGTH: usize = 32 << 10;
-const MAX_COMPILED_BYTES: usize = 2 << 20;
-const MAX_SEARCH_BYTES: usize = 256 << 10;
-/// Schemas repeat a few patterns many times, so they share what is compiled.
-const MAX_KEPT: usize = 256;
-
-static KEPT: LazyLock<Mutex<HashMap<Box<str>, Arc<Regex>>>> = LazyLock::new(Mutex::default);
-
-pub fn kept(pattern: &str) -> Option<Arc<Regex>> {
-    KEPT.lock().get(pattern).cloned()
-}
-
-/// Compiles without keeping the result.
-pub fn build(pattern: &str) -> Result<Regex, String> {
-    if pattern.len() > MAX_LENGTH {
-        return Err(format!("the pattern is longer than {MAX_LENGTH} bytes"));
-    }
-    let mut builder = RegexBuilder::new(&translate(pattern));
-    let built = builder.size_limit(MAX_COMPILED_BYTES).dfa_size_limit(MAX_SEARCH_BYTES).octal(true).build();
-    built.map_err(|error| error.to_string().lines().last().unwrap_or_default().to_owned())
-}
-
-pub fn compile(pattern: &str) -> Result<Arc<Regex>, String> {
-    if let Some(regex) = kept(pattern) {
-        return Ok(regex);
-    }
-    let (regex, mut kept) = (Arc::new(build(pattern)?), KEPT.lock());
-    if kept.len() == MAX_KEPT {
-        // Half of them, at random.
-        kept.extract_if(|_, _| true).take(MAX_KEPT / 2).for_each(drop);
-    }
-    kept.insert(pattern.into(), regex.clone());
-    Ok(regex)
-}
+//! Spells Go's regular expressions as the `regex` crate wants them.
 
 /// In Go the short classes are ASCII, classes neither nest nor have operators, and a stray brace is a literal.
-fn translate(pattern: &str) -> String {
+pub fn translate(pattern: &str) -> String {
     let (mut out, mut rest, mut class_start) = (String::new(), pattern, None);
     while let Some(next) = rest.chars().next() {
         rest = &rest[next.len_utf8()..];

@@ -3,7 +3,7 @@
 mod cache;
 mod keeping;
 mod pulls;
-mod registry;
+pub mod registry;
 
 use serde_json::{Value, json};
 

@@ -42,7 +42,7 @@ pub fn password_check(cluster: &Cluster) -> Value {
 }
 
 /// Starts the instance that anybody may use, and pushes to it.
-pub fn open(cluster: &Cluster, image: &Image) -> Background {
+pub(super) fn open(cluster: &Cluster, image: &Image) -> Background {
     let server = start(cluster, OPEN, json!({}));
     let send = |method: &str, url: &str, media_type: &str, body: &[u8]| {
         let header = format!("Content-Type: {media_type}");

@@ -138,20 +138,25 @@ impl Invocation {
                 let archive = decode_base64(&content.replace(char::is_whitespace, ""))
                     .context("chartContent must be a .tgz in base64")?;
                 self.files.push(("chart.tgz".into(), archive));
-                "./chart.tgz"
+                "./chart.tgz".into()
             }
-            None if is_url(chart) => chart,
+            None if is_url(chart) => chart.into(),
             None if is_url(repo) => {
                 ensure!(
                     chart.starts_with(char::is_alphanumeric) && !chart.contains('/'),
                     "with repo, chart must be a plain name"
                 );
-                self.arguments.push(format!("--repo={repo}"));
-                chart
+                // A registry has no index for helm to look the name up in.
+                if repo.starts_with("oci://") {
+                    format!("{}/{chart}", repo.trim_end_matches('/'))
+                } else {
+                    self.arguments.push(format!("--repo={repo}"));
+                    chart.into()
+                }
             }
             None => bail!("give chartContent, a URL as chart, or the URL of a repo and a name as chart"),
         };
-        self.arguments.extend(["--", &sources.chart.name, source].map(String::from));
+        self.arguments.extend(["--", &sources.chart.name, &source].map(String::from));
         Ok(())
     }
 }

@@ -48,7 +48,7 @@ impl Server {
         let published = cluster.get("configmap -n kube-system extension-apiserver-authentication");
         std::fs::write(&files[2], published["data"]["requestheader-client-ca-file"].as_str().unwrap()).unwrap();
         let mut command = cluster.command("python3");
-        command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/extensions/server.py")).args(&files);
+        command.args(["-B", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/extensions/server.py")]).args(&files);
         let mut process = Background(command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
         assert_eq!(BufReader::new(process.0.stdout.take().unwrap()).lines().next().unwrap().unwrap(), "listening");
         let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "far"}, "spec": {"ports": [{"port": 443}]}});

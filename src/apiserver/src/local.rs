@@ -9,6 +9,7 @@ use serde_json::Value;
 use tokio::sync::watch;
 
 use crate::Api;
+use crate::extensions::aggregation;
 use crate::pipeline::{Caller, ListOptions, store_error};
 
 pub struct LocalClient {
@@ -27,16 +28,26 @@ impl LocalClient {
 impl Client for LocalClient {
     async fn call(&self, request: Request) -> Result<Arc<Object>, Status> {
         let caller = Caller { user: self.user.clone(), field_manager: self.field_manager.clone(), ..Caller::default() };
+        if let Some(service) = self.api.remote_of(&request.resource) {
+            return service.call(&self.api, &caller, request).await;
+        }
         Ok(self.api.call(&caller, request).await?.object)
     }
 
     async fn list(&self, resource: &Arc<Resource>, fields: &str) -> Result<(Vec<Arc<Object>>, Revision), Status> {
+        // The watch brings its objects.
+        if self.api.remote_of(resource).is_some() {
+            return Ok((Vec::new(), 0));
+        }
         let kind = self.api.registry.of(resource)?;
         let listing = self.api.list(&kind, &kind.filter("", "", fields)?, &ListOptions::default()).await?;
         Ok((listing.objects, listing.revision))
     }
 
     async fn watch(&self, resource: &Arc<Resource>, fields: &str, after: Revision) -> Result<Changes, Status> {
+        if self.api.remote_of(resource).is_some() {
+            return Ok(aggregation::follow(&self.api, resource));
+        }
         let kind = self.api.registry.of(resource)?;
         let filter = kind.filter("", "", fields)?;
         let batches = futures::stream::try_unfold(
@@ -54,7 +65,11 @@ impl Client for LocalClient {
     async fn last_changes(&self, resources: &[&Arc<Resource>]) -> Result<(Revision, Vec<Revision>), Status> {
         let mirror = &self.api.store.mirror;
         let present = mirror.revision();
-        let last = |resource: &&Arc<Resource>| Ok(mirror.last_change(&self.api.registry.of(resource)?.collection));
+        // Another server's changes have no place among this one's revisions.
+        let last = |resource: &&Arc<Resource>| match self.api.remote_of(resource) {
+            Some(_) => Ok(0),
+            None => Ok(mirror.last_change(&self.api.registry.of(resource)?.collection)),
+        };
         Ok((present, resources.iter().map(last).collect::<Result<_, Status>>()?))
     }
 

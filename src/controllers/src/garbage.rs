@@ -3,13 +3,17 @@
 use std::sync::Arc;
 
 use coracle_api::json::Json;
-use coracle_api::time::Timestamp;
+use coracle_api::time::{self, Timestamp};
 use coracle_api::{Change, Key, Meta, Object, Owner, Resource};
-use coracle_client::driver::{Controller, Plan};
+use coracle_client::driver::{Controller, Plan, Question};
 use coracle_client::{DeleteOptions, Propagation, Request, Snapshot};
 use serde_json::json;
 
+use crate::aggregated::{self, is_aggregated};
 use crate::ownership::edit_owners;
+
+/// For an aggregated owner that no cache holds, and whose deletion may therefore wake nobody.
+const RECHECK_SECONDS: i64 = 30;
 
 pub struct GarbageCollector;
 
@@ -42,6 +46,10 @@ fn awaits_dependents(meta: &Meta) -> bool {
 enum Standing<'a> {
     Present(Found<'a>),
     Gone,
+    /// Its aggregated server has to be asked.
+    Unconfirmed(Question),
+    /// That server still has it, or does not say.
+    Uncached,
     /// Of a kind that is not served, or that cannot own this object. Nothing is deleted on its account.
     Unknown,
 }
@@ -54,10 +62,19 @@ fn standing<'a>(owner: &Owner, dependent: &Meta, snapshot: &'a Snapshot) -> Stan
         return Standing::Unknown;
     };
     let key = if cache.resource.namespaced { dependent.key.sibling(&owner.name) } else { Key::cluster(&owner.name) };
-    cache
-        .get(&key)
-        .filter(|found| found.meta.uid == owner.uid)
-        .map_or(Standing::Gone, |found| Standing::Present((&cache.resource, found)))
+    if let Some(found) = cache.get(&key).filter(|found| found.meta.uid == owner.uid) {
+        return Standing::Present((&cache.resource, found));
+    } else if !is_aggregated(&cache.resource) {
+        return Standing::Gone;
+    }
+    let question = aggregated::object(&cache.resource, &key);
+    match snapshot.answer(&question) {
+        None => Standing::Unconfirmed(question),
+        Some(Ok(found)) if found["metadata"]["uid"].as_str().is_some_and(|uid| uid != owner.uid) => Standing::Gone,
+        // An answer that does not name the object is about the path.
+        Some(Err(error)) if error.is_not_found() && error.details["name"] == owner.name => Standing::Gone,
+        Some(_) => Standing::Uncached,
+    }
 }
 
 impl Controller for GarbageCollector {
@@ -77,9 +94,9 @@ impl Controller for GarbageCollector {
         let meta = &change.object.meta;
         let has_new_owners =
             !meta.owners.is_empty() && change.before.as_ref().is_none_or(|old| old.meta.owners != meta.owners);
-        let mut keys = Vec::from_iter(
-            (!change.deleted && (has_new_owners || meta.deleted.is_some())).then(|| key_of(resource, meta)),
-        );
+        // The last plan of an aggregated object drops its memo.
+        let is_due = if change.deleted { is_aggregated(resource) } else { has_new_owners || meta.deleted.is_some() };
+        let mut keys = Vec::from_iter(is_due.then(|| key_of(resource, meta)));
         if change.deleted || awaits_dependents(meta) {
             keys.extend(
                 dependents(meta, snapshot).iter().map(|(resource, dependent)| key_of(resource, &dependent.meta)),
@@ -101,14 +118,33 @@ impl Controller for GarbageCollector {
     }
 
     fn plan(&self, key: &Key, snapshot: &Snapshot, now: Timestamp) -> Plan {
-        match locate(key, snapshot) {
-            // Its owners or dependents may not be visible yet.
-            Some((_, object)) if object.meta.revision > snapshot.horizon => Plan::default().waking_at(Some(now)),
-            Some((resource, object)) if object.meta.deleted.is_some() => finish_deletion(resource, &object, snapshot),
-            Some((resource, object)) => Plan::of(collect(resource, &object, snapshot)),
-            None => Plan::default(),
+        let Some((resource, object)) = locate(key, snapshot) else { return Plan::default() };
+        // Its owners or dependents may not be visible yet. They are if it is older than the snapshot, which for an
+        // object with another server's revision is known only if the previous plan saw it.
+        let version = is_aggregated(resource).then(|| object.json().clone());
+        let is_settled = match &version {
+            Some(version) => snapshot.recall() == Some(version),
+            None => object.meta.revision <= snapshot.horizon,
+        };
+        let plan = match object.meta.deleted {
+            _ if !is_settled => Plan::default().waking_at(Some(now)),
+            Some(_) => finish_deletion(resource, &object, snapshot),
+            None => judge(resource, &object, snapshot, now),
+        };
+        version.into_iter().fold(plan, Plan::remembering)
+    }
+}
+
+fn judge(resource: &Arc<Resource>, object: &Object, snapshot: &Snapshot, now: Timestamp) -> Plan {
+    let (mut questions, mut recheck) = (Vec::new(), None);
+    for owner in &object.meta.owners {
+        match standing(owner, &object.meta, snapshot) {
+            Standing::Unconfirmed(question) => questions.push(question),
+            Standing::Uncached => recheck = Some(time::after(now, RECHECK_SECONDS)),
+            _ => {}
         }
     }
+    Plan { questions, ..Plan::of(collect(resource, object, snapshot)).waking_at(recheck) }
 }
 
 fn finish_deletion(resource: &Arc<Resource>, object: &Object, snapshot: &Snapshot) -> Plan {

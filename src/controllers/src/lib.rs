@@ -1,5 +1,6 @@
 //! The built-in controllers. Each is a pure planner; the driver in `coracle-client` runs them.
 
+mod aggregated;
 mod autoscaler;
 mod certificates;
 mod conditions;

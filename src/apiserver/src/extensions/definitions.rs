@@ -79,10 +79,16 @@ async fn clean_up(api: &Api, definition: &Arc<Defined>) -> Result<(), Status> {
 
 /// Tells the controllers that follow every kind.
 pub fn publish_collections(api: &Api) {
-    let (all, mut seen) = (api.registry.all(), BTreeSet::new());
-    let watched = all.iter().filter(|kind| kind.resource.allows("watch") && seen.insert(&kind.collection));
-    let now: Arc<[_]> = watched.map(|kind| kind.resource.clone()).collect();
+    // Under the channel's lock, so that an older answer cannot overwrite a newer one.
     api.registry.collections.send_if_modified(|before| {
+        let mut all =
+            Vec::from_iter(api.registry.all().iter().map(|it| (it.collection.to_string(), it.resource.clone())));
+        all.retain(|(_, resource)| api.remote_of(resource).is_none());
+        let remote = api.remote_resources().into_iter().filter(|resource| resource.allows("list"));
+        all.extend(remote.map(|resource| (resource.to_string(), resource)));
+        let mut seen = BTreeSet::new();
+        all.retain(|(collection, resource)| resource.allows("watch") && seen.insert(collection.clone()));
+        let now: Arc<[_]> = all.into_iter().map(|(_, resource)| resource).collect();
         let is_same =
             before.len() == now.len() && before.iter().zip(now.iter()).all(|(one, other)| Arc::ptr_eq(one, other));
         *before = now;

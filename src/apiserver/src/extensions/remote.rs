@@ -4,11 +4,12 @@ use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
 use axum::body::Body;
-use axum::http::{Request, Uri};
+use axum::http::{Request, Response, StatusCode, Uri};
+use bytes::Bytes;
 use coracle_api::json::{self, Json};
-use coracle_api::{Key, names};
+use coracle_api::{Key, Status, User, names};
 use coracle_host::resolver::resolve;
 use coracle_host::tls::{Trust, client_config};
 use hyper::client::conn::http1::{self, SendRequest};
@@ -22,12 +23,14 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use crate::Api;
+use crate::services::ready_endpoints;
 
 const MAX_ANSWER_BYTES: usize = 64 << 20;
 const MAX_IDLE_CONNECTIONS: usize = 8;
 const IDLE_LIMIT: Duration = Duration::from_secs(60);
 /// The name in the certificate with which this server vouches for users.
 const FRONT_PROXY: &str = "system:auth-proxy";
+pub const JSON: &str = "application/json";
 
 pub struct Remote {
     /// A `clientConfig`, or the spec of an APIService.
@@ -37,9 +40,29 @@ pub struct Remote {
     idle: Mutex<Vec<(SocketAddr, Instant, SendRequest<Body>)>>,
 }
 
+/// A connection that can be used again once its answer is read.
+type Idle = (SocketAddr, SendRequest<Body>);
+
 /// Why a Service leads nowhere, with the reason that an APIService's condition gives for that.
 #[derive(Debug)]
 pub struct NoRoute(pub &'static str, pub String);
+
+/// A request of this server's own.
+pub struct Message<'a> {
+    pub method: &'static str,
+    /// With its query.
+    pub path: &'a str,
+    /// With its media type.
+    pub body: Option<(&'static str, Bytes)>,
+    /// Whom an aggregated server is told that it is from. It has every right, as in this process.
+    pub user: &'a str,
+}
+
+impl<'a> Message<'a> {
+    pub fn get(path: &'a str) -> Self {
+        Self { method: "GET", path, body: None, user: "system:kube-aggregator" }
+    }
+}
 
 impl Remote {
     pub fn webhook(config: &Value) -> Self {
@@ -73,19 +96,9 @@ impl Remote {
             NoRoute("ServicePortError", format!("service {name:?} in {namespace:?} is not listening on port {port}"))
         };
         let port_name = service["spec"]["ports"].items().iter().find(is_it).ok_or_else(deaf)?["name"].text();
-        let mut found = Vec::new();
-        for slice in mirror.all("endpointslices.discovery.k8s.io", namespace) {
-            if slice.meta.labels.get("kubernetes.io/service-name").is_some_and(|owner| owner == name) {
-                let slice = slice.value();
-                let target = slice["ports"].items().iter().find(|own| own["name"].text() == port_name);
-                let ready =
-                    slice["endpoints"].items().iter().filter(|endpoint| endpoint["conditions"]["ready"] != false);
-                found
-                    .extend(ready.filter_map(|it| {
-                        Some((it["addresses"][0].as_str()?.to_owned(), target?["port"].int() as u16))
-                    }));
-            }
-        }
+        let ready = ready_endpoints(api, &Key::new(namespace, name), port_name);
+        let address = |(endpoint, port): &(Value, u16)| Some((endpoint["addresses"][0].as_str()?.to_owned(), *port));
+        let found: Vec<_> = ready.iter().filter_map(address).collect();
         if found.is_empty() {
             Err(NoRoute("MissingEndpoints", format!("no endpoints available for service {name:?}")))
         } else {
@@ -137,60 +150,76 @@ impl Remote {
         Some(idle.swap_remove(index).2)
     }
 
-    async fn exchange(&self, api: &Api, path: &str, body: Option<bytes::Bytes>) -> anyhow::Result<Value> {
+    fn request(&self, url: &Uri, message: &Message) -> Result<Request<Body>, axum::http::Error> {
+        let (media_type, body) = message.body.clone().unwrap_or((JSON, Bytes::new()));
+        let mut request = Request::builder()
+            .method(message.method)
+            .uri(message.path)
+            .header("host", url.authority().map_or("", |authority| authority.as_str()))
+            .header("content-type", media_type)
+            .header("accept", JSON);
+        if self.vouches {
+            request = request.header("x-remote-user", message.user).header("x-remote-group", User::MASTERS);
+        }
+        request.body(body.into())
+    }
+
+    /// Returns once the head of the answer has come.
+    async fn begin(&self, api: &Api, message: &Message<'_>) -> anyhow::Result<(Idle, Response<Body>)> {
         let url = self.url()?;
         let address = self.address(api, &url).await?;
-        let request = || {
-            let mut request = Request::builder()
-                .method(if body.is_some() { "POST" } else { "GET" })
-                .uri(path)
-                .header("host", url.authority().map_or("", |authority| authority.as_str()))
-                .header("content-type", "application/json")
-                .header("accept", "application/json");
-            if self.vouches {
-                request = request
-                    .header("x-remote-user", "system:kube-aggregator")
-                    .header("x-remote-group", coracle_api::User::MASTERS);
-            }
-            request.body(body.clone().map_or(Body::empty(), Body::from))
-        };
-        let mut answered = None;
         // The server may have closed an idle connection just now, which is no reason to fail.
-        if let Some(mut sender) = self.reuse(address) {
-            answered = sender.send_request(request()?).await.ok().map(|response| (sender, response));
+        if let Some(mut sender) = self.reuse(address)
+            && let Ok(response) = sender.send_request(self.request(&url, message)?).await
+        {
+            return Ok(((address, sender), response.map(Body::new)));
         }
-        let (sender, response) = match answered {
-            Some(answered) => answered,
-            None => {
-                let (mut sender, connection) =
-                    http1::handshake(TokioIo::new(self.dial(api, &url, address).await?)).await?;
-                tokio::spawn(connection);
-                let response = sender.send_request(request()?).await?;
-                (sender, response)
-            }
-        };
+        let (mut sender, connection) = http1::handshake(TokioIo::new(self.dial(api, &url, address).await?)).await?;
+        tokio::spawn(connection);
+        let response = sender.send_request(self.request(&url, message)?).await?;
+        Ok(((address, sender), response.map(Body::new)))
+    }
+
+    /// The body of a GET that may go on for long.
+    pub async fn stream(&self, api: &Api, path: &str) -> anyhow::Result<Body> {
+        let (_, response) = self.begin(api, &Message::get(path)).await?;
+        ensure!(response.status().is_success(), "it answered {}", response.status());
+        Ok(response.into_body())
+    }
+
+    async fn exchange(&self, api: &Api, message: &Message<'_>) -> anyhow::Result<(StatusCode, Bytes)> {
+        let ((address, sender), response) = self.begin(api, message).await?;
         let (head, body) = response.into_parts();
-        let body = axum::body::to_bytes(Body::new(body), MAX_ANSWER_BYTES).await?;
+        let body = axum::body::to_bytes(body, MAX_ANSWER_BYTES).await?;
         if let mut idle = self.idle.lock()
             && idle.len() < MAX_IDLE_CONNECTIONS
         {
             idle.push((address, Instant::now(), sender));
         }
-        if !head.status.is_success() {
-            bail!("it answered {}: {}", head.status, String::from_utf8_lossy(&body[..body.len().min(512)]).trim());
-        }
-        serde_json::from_slice(&body).context("its answer is not JSON")
+        Ok((head.status, body))
     }
 
-    /// A POST if there is a body, and otherwise a GET.
-    pub async fn call(&self, api: &Api, path: &str, body: Option<&Value>, limit: Duration) -> Result<Value, String> {
-        let outcome =
-            tokio::time::timeout(limit, self.exchange(api, path, body.map(|body| json::to_bytes(body).into()))).await;
-        let authority = self.url().ok().and_then(|url| url.authority().map(ToString::to_string)).unwrap_or_default();
-        let method = if body.is_some() { "Post" } else { "Get" };
-        outcome
-            .unwrap_or_else(|_| Err(anyhow!("context deadline exceeded")))
-            .map_err(|why| format!("{method} \"https://{authority}{path}\": {why:#}"))
+    /// A refusal keeps its code, and the reason and details that the server gave.
+    pub async fn send(&self, api: &Api, message: &Message<'_>, limit: Duration) -> Result<Value, Status> {
+        let failure = |why: &dyn std::fmt::Display| {
+            let authority =
+                self.url().ok().and_then(|url| url.authority().map(ToString::to_string)).unwrap_or_default();
+            let (initial, rest) = message.method.split_at(1);
+            format!("{initial}{} \"https://{authority}{}\": {why:#}", rest.to_lowercase(), message.path)
+        };
+        let outcome = tokio::time::timeout(limit, self.exchange(api, message)).await;
+        let outcome = outcome.unwrap_or_else(|_| Err(anyhow!("context deadline exceeded")));
+        let (code, body) = outcome.map_err(|why| Status::unavailable(failure(&why)))?;
+        let answer = serde_json::from_slice::<Value>(&body);
+        if code.is_success() {
+            return answer.map_err(|why| Status::unavailable(failure(&format_args!("its answer is not JSON: {why}"))));
+        }
+        let (answer, start) = (answer.unwrap_or_default(), String::from_utf8_lossy(&body[..body.len().min(512)]));
+        let message = failure(&format_args!("it answered {code}: {}", start.trim()));
+        Err(Status {
+            details: answer["details"].clone().into(),
+            ..Status::new(code.into(), answer["reason"].text(), message)
+        })
     }
 
     /// Sends a review, given as its group, the versions that the webhook knows and its kind. Returns the response.
@@ -207,7 +236,9 @@ impl Remote {
         let mut review = json!({"apiVersion": api_version, "kind": kind});
         review.put("request", request);
         let path = format!("{}?timeout={}s", self.url().map_err(|why| why.to_string())?.path(), limit.as_secs());
-        let mut answer = self.call(api, &path, Some(&review), limit).await?;
+        let message =
+            Message { method: "POST", body: Some((JSON, json::to_bytes(&review).into())), ..Message::get(&path) };
+        let mut answer = self.send(api, &message, limit).await.map_err(|why| why.message)?;
         let response = answer.remove("response").filter(Value::is_object).ok_or("its answer has no response")?;
         let check = || {
             ensure!(

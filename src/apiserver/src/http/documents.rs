@@ -76,11 +76,14 @@ async fn openapi_v2(exchange: &Exchange) -> Result<Response, Status> {
             .or((offer[0].replace('@', ".") == V2_PROTOBUF).then_some(Encoding::Protobuf))
     };
     let encoding = offers(exchange).find_map(choice).ok_or_else(|| not_acceptable(&[JSON, V2_PROTOBUF]))?;
-    let resources = openapi::described(&exchange.api);
-    let tag = format!("{}-{encoding:?}", openapi::fingerprint(&resources));
+    let (resources, foreign) = (openapi::described(&exchange.api), openapi::foreign(&exchange.api).await);
+    let of_foreign: String = foreign.iter().map(|part| part.fingerprint.as_str()).collect();
+    let tag = format!("{}{}-{encoding:?}", openapi::fingerprint(&resources), names::short_hash(of_foreign.as_bytes()));
     match encoding {
-        Encoding::Protobuf => unless_cached(exchange, tag, V2_PROTOBUF, move || openapi::as_protobuf(&resources)).await,
-        _ => unless_cached(exchange, tag, JSON, move || openapi::as_json(&resources, Dialect::V2)).await,
+        Encoding::Protobuf => {
+            unless_cached(exchange, tag, V2_PROTOBUF, move || openapi::as_protobuf(&resources, &foreign)).await
+        }
+        _ => unless_cached(exchange, tag, JSON, move || openapi::as_json(&resources, &foreign, Dialect::V2)).await,
     }
 }
 
@@ -99,7 +102,8 @@ async fn openapi_v3(exchange: &Exchange, root: &str) -> Result<Response, Status>
         );
     }
     let lasting = (asked == current).then_some([("cache-control", "public, immutable, max-age=31536000")]);
-    let document = unless_cached(exchange, current, JSON, move || openapi::as_json(&resources, Dialect::V3)).await?;
+    let document =
+        unless_cached(exchange, current, JSON, move || openapi::as_json(&resources, &[], Dialect::V3)).await?;
     Ok((lasting, document).into_response())
 }
 

@@ -2,15 +2,18 @@
 //! as it is made, and nothing is kept: clients cache the documents by their fingerprints.
 
 mod custom;
+mod foreign;
 mod gnostic;
 mod operations;
 mod paths;
 mod schemas;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+use coracle_api::json::Json;
 use coracle_api::{json, names};
+pub use foreign::Foreign;
 use serde_json::{Value, json};
 
 use crate::Api;
@@ -23,7 +26,7 @@ pub enum Dialect {
     V3,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Section {
     Paths,
     Definitions,
@@ -32,9 +35,16 @@ enum Section {
 /// The kinds that this server stores, with those of a group version together.
 pub fn described(api: &Api) -> Vec<Arc<Kind>> {
     let mut kinds = api.registry.all();
-    kinds.retain(|kind| kind.custom.is_none() || api.remote_for(&format!("/{}", root_of(&kind.resource))).is_none());
+    kinds.retain(|kind| api.remote_of(&kind.resource).is_none());
     kinds.sort_by(|one, other| one.resource.api_version.cmp(&other.resource.api_version));
     kinds
+}
+
+/// What the aggregated servers that are available add to OpenAPI v2.
+pub async fn foreign(api: &Api) -> Vec<Arc<Foreign>> {
+    let services = api.api_services();
+    let available = services.iter().filter(|service| service.available().is_ok());
+    futures::future::join_all(available.map(|service| service.description(api))).await
 }
 
 /// Changes whenever the document about `resources` does: the rest of what goes into it is part of the release.
@@ -68,7 +78,28 @@ pub fn index(api: &Api) -> Value {
     json!({"paths": own.chain(remote).collect::<Value>()})
 }
 
-fn describe(resources: &[Arc<Kind>], dialect: Dialect, mut emit: impl FnMut(Section, &str, &Value)) {
+/// Of two definitions with one name the first stays, so no other server can alter ours.
+fn describe(
+    resources: &[Arc<Kind>],
+    foreign: &[Arc<Foreign>],
+    dialect: Dialect,
+    mut emit: impl FnMut(Section, &str, &Value),
+) {
+    let mut defined = HashSet::new();
+    let mut emit = |section, name: &str, value: &Value| {
+        if section == Section::Paths || defined.insert(name.to_owned()) {
+            emit(section, name, value);
+        }
+    };
+    describe_own(resources, dialect, &mut emit);
+    for part in foreign {
+        for (section, members) in [Section::Paths, Section::Definitions].into_iter().zip(part.sections()) {
+            members.entries().for_each(|(name, value)| emit(section, name, value));
+        }
+    }
+}
+
+fn describe_own(resources: &[Arc<Kind>], dialect: Dialect, mut emit: impl FnMut(Section, &str, &Value)) {
     let mut schemas = schemas::Schemas::new(dialect);
     let mut write = |routes: Vec<paths::Route>| {
         let mut items = BTreeMap::<_, Value>::new();
@@ -95,9 +126,9 @@ fn info() -> Value {
     json!({"title": "Kubernetes", "version": coracle_api::full_version()})
 }
 
-pub fn as_json(resources: &[Arc<Kind>], dialect: Dialect) -> Vec<u8> {
+pub fn as_json(resources: &[Arc<Kind>], foreign: &[Arc<Foreign>], dialect: Dialect) -> Vec<u8> {
     let mut sections = [Vec::new(), Vec::new()];
-    describe(resources, dialect, |section, name, value| {
+    describe(resources, foreign, dialect, |section, name, value| {
         let out = &mut sections[section as usize];
         out.extend((!out.is_empty()).then_some(b','));
         out.extend(format!("{}:", json!(name)).bytes().chain(json::to_bytes(value)));
@@ -111,9 +142,9 @@ pub fn as_json(resources: &[Arc<Kind>], dialect: Dialect) -> Vec<u8> {
 }
 
 /// OpenAPI v2, as helm and older clients ask for it.
-pub fn as_protobuf(resources: &[Arc<Kind>]) -> Vec<u8> {
+pub fn as_protobuf(resources: &[Arc<Kind>], foreign: &[Arc<Foreign>]) -> Vec<u8> {
     let mut document = gnostic::Document::default();
-    describe(resources, Dialect::V2, |section, name, value| match section {
+    describe(resources, foreign, Dialect::V2, |section, name, value| match section {
         Section::Paths => document.add_path(name, value),
         Section::Definitions => document.add_definition(name, value),
     });

@@ -1,14 +1,18 @@
 //! Gives Services their cluster addresses and node ports, and takes them back.
 
 mod addresses;
+mod endpoints;
 mod families;
+mod node_port_repair;
 mod node_ports;
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 pub use addresses::nth_address;
 use coracle_api::json::Json;
 use coracle_api::{Cause, Object, Status};
+pub use endpoints::ready_endpoints;
 pub use node_ports::NodePorts;
 use serde_json::Value;
 
@@ -87,13 +91,15 @@ pub async fn release(call: &Call<'_>, deleted: &Object) {
 }
 
 /// Makes the records of addresses and ports agree with the stored Services, as a crash may have left them apart.
-pub async fn repair(api: &Api) -> Result<(), Status> {
+/// Node ports are kept so from then on.
+pub async fn repair(api: &Arc<Api>) -> Result<(), Status> {
     let mut owners = Vec::new();
     for service in api.store.mirror.all("services", "") {
         let held = Claims::of(&service.value());
         api.node_ports.hold(&held.ports);
         owners.extend(held.addresses.into_iter().map(|address| (address, service.meta.key.clone())));
     }
+    node_port_repair::start(api);
     addresses::repair(api, owners.into_iter().collect()).await
 }
 

@@ -1,24 +1,31 @@
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use coracle_api::Status;
 use coracle_api::json::Json;
 use parking_lot::Mutex;
 use serde_json::Value;
+use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use super::{refusal, search_order};
 use crate::pipeline::Call;
 
 /// The node ports in use. The stored Services are the record; this is their index.
 #[derive(Default)]
-pub struct NodePorts(Mutex<HashSet<u16>>);
+pub struct NodePorts {
+    /// Each with when it was taken.
+    pub(super) used: Mutex<HashMap<u16, Instant>>,
+    /// A request takes a port before it stores its Service, and may never get that far.
+    pub(super) taken: Notify,
+}
 
 impl NodePorts {
     pub(super) fn hold(&self, ports: &[u16]) {
-        self.0.lock().extend(ports);
+        self.used.lock().extend(ports.iter().map(|port| (*port, Instant::now())));
     }
 
     pub(super) fn free(&self, ports: &[u16]) {
-        let mut used = self.0.lock();
+        let mut used = self.used.lock();
         ports.iter().for_each(|port| _ = used.remove(port));
     }
 }
@@ -33,9 +40,9 @@ pub(super) fn claim(
     if !matches!(spec["type"].text(), "NodePort" | "LoadBalancer") {
         return Ok(());
     }
-    let (range, mut used) = (&call.api.config.node_ports, call.api.node_ports.0.lock());
+    let (range, mut used) = (&call.api.config.node_ports, call.api.node_ports.used.lock());
     let mut take = |asked: &Value, field: &str, shareable: bool| {
-        let is_free = |port: &u16| !used.contains(port) && !taken.contains(port);
+        let is_free = |port: &u16| !used.contains_key(port) && !taken.contains(port);
         let port = if asked.is_null() {
             let size = range.len() as u128;
             let mut ports = search_order(size, (size / 32).clamp(16, 128)).map(|offset| range.start() + offset as u16);
@@ -63,7 +70,8 @@ pub(super) fn claim(
         };
         taken.push(port);
         if !call.caller.dry_run {
-            used.insert(port);
+            used.insert(port, Instant::now());
+            call.api.node_ports.taken.notify_one();
         }
         Ok(Value::from(port))
     };

@@ -11,7 +11,8 @@ use serde_json::Value;
 
 use super::{API_SERVICES, ApiService};
 use crate::Api;
-use crate::extensions::remote::{NoRoute, Remote};
+use crate::extensions::definitions::publish_collections;
+use crate::extensions::remote::{Message, NoRoute, Remote};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const SILENT: &str = "FailedDiscoveryCheck";
@@ -30,6 +31,7 @@ pub async fn reconcile(api: &Api) -> Result<(), Status> {
     let is_remote =
         |api_version: &String| services.iter().any(|it| it.remote.is_some() && it.api_version == *api_version);
     api.aggregation.discovered.write().retain(|api_version, _| is_remote(api_version));
+    publish_collections(api);
     futures::future::join_all(services.iter().map(|service| report(api, service))).await.into_iter().collect()
 }
 
@@ -60,15 +62,24 @@ async fn report(api: &Api, service: &ApiService) -> Result<(), Status> {
 async fn check(api: &Api, service: &ApiService, remote: &Remote) -> Result<(), NoRoute> {
     let backends = remote.backends(api)?;
     if *service.checked.lock() != backends {
-        let answer = remote.call(api, &format!("/apis/{}", service.api_version), None, TIMEOUT).await;
+        let answer = remote.send(api, &Message::get(&format!("/apis/{}", service.api_version)), TIMEOUT).await;
         let list = answer.map_err(|why| NoRoute(SILENT, format!("failing or missing response: {why}")))?;
-        api.aggregation.discovered.write().insert(service.api_version.clone(), resources(&service.api_version, &list));
+        let found = resources(&service.api_version, &list);
+        // Controllers start afresh for resources that are not the very same, so equal ones are kept.
+        if let mut discovered = api.aggregation.discovered.write()
+            && let known = discovered.entry(service.api_version.clone()).or_default()
+            && format!("{known:?}") != format!("{found:?}")
+        {
+            *known = found;
+        }
+        publish_collections(api);
+        service.description.lock().take();
         *service.checked.lock() = backends;
     }
     Ok(())
 }
 
-/// Reads an APIResourceList.
+/// Reads an APIResourceList. That names no list kinds, and by their lack controllers know aggregated resources.
 pub fn resources(api_version: &str, list: &Value) -> Vec<Arc<Resource>> {
     let (group, version) = api_version.split_once('/').unwrap_or_default();
     let texts = |list: &Value| list.texts().map(str::to_owned).collect::<Vec<_>>();

@@ -1,22 +1,29 @@
 //! Group versions that another server provides, or another component of this process.
 
 mod availability;
+mod following;
+mod requests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use availability::{inputs, reconcile};
 use coracle_api::json::Json;
 use coracle_api::{Object, Resource, Status};
+pub use following::follow;
 use parking_lot::{Mutex, RwLock};
 use serde_json::Value;
 
+use super::remote::Message;
 use super::{Derived, Remote};
 use crate::Api;
+use crate::openapi::Foreign;
 
 pub const API_SERVICES: &str = "apiservices.apiregistration.k8s.io";
 const TIMEOUT: Duration = Duration::from_secs(30);
+const DESCRIPTION_TIMEOUT: Duration = Duration::from_secs(5);
+const DESCRIPTION_LIFE: Duration = Duration::from_secs(60);
 
 /// A read-only group version that is served from within this process.
 #[async_trait::async_trait]
@@ -47,6 +54,8 @@ pub struct ApiService {
     pub remote: Option<Remote>,
     /// The backends that passed the last check. They are not asked again until they change.
     checked: Mutex<Vec<(String, u16)>>,
+    /// Its part of OpenAPI v2, and when that was fetched.
+    description: Mutex<Option<(Instant, Arc<Foreign>)>>,
 }
 
 impl ApiService {
@@ -62,10 +71,25 @@ impl ApiService {
             is_available: coracle_kinds::rules::has_condition(&written["status"], "Available", "True"),
             remote: (spec.get("service").is_some() && !is_builtin).then(|| Remote::api_service(spec)),
             checked: Mutex::default(),
+            description: Mutex::default(),
             group,
             version,
             api_version,
         }
+    }
+
+    /// Empty if its server has none. Nothing is fetched until a client asks.
+    pub async fn description(&self, api: &Api) -> Arc<Foreign> {
+        if let Some((_, kept)) =
+            self.description.lock().as_ref().filter(|(since, _)| since.elapsed() < DESCRIPTION_LIFE)
+        {
+            return kept.clone();
+        }
+        let Ok(remote) = self.available() else { return Arc::default() };
+        let document = remote.send(api, &Message::get("/openapi/v2"), DESCRIPTION_TIMEOUT).await;
+        let part = document.map_err(|why| why.message).and_then(|document| Foreign::new(&self.api_version, &document));
+        let part = part.inspect_err(|why| tracing::info!("{} is left out of OpenAPI v2: {why}", self.api_version));
+        self.description.lock().insert((Instant::now(), part.unwrap_or_default().into())).1.clone()
     }
 
     /// The server to ask, unless it is known to be down.
@@ -120,11 +144,24 @@ impl Api {
         self.api_services().iter().find(|it| it.remote.is_some() && it.group == group && it.version == version).cloned()
     }
 
+    /// The APIService that sends the requests for `resource` to another server.
+    pub(crate) fn remote_of(&self, resource: &Resource) -> Option<Arc<ApiService>> {
+        resource.schema.is_none().then(|| self.remote_for(&format!("/apis/{}", resource.api_version)))?
+    }
+
+    /// What other servers have listed, with the preferred versions first.
+    pub(crate) fn remote_resources(&self) -> Vec<Arc<Resource>> {
+        let mut services = self.api_services().to_vec();
+        services.sort_by_key(|it| (std::cmp::Reverse(it.priority.1), coracle_custom::version_rank(&it.version)));
+        let discovered = self.aggregation.discovered.read();
+        services.iter().filter_map(|service| discovered.get(&service.api_version)).flatten().cloned().collect()
+    }
+
     /// A GET by a component of this process.
     pub(crate) async fn get_aggregated(&self, path_and_query: &str) -> Result<Value, Status> {
         let (path, query) = path_and_query.split_once('?').unwrap_or((path_and_query, ""));
         if let Some(service) = self.remote_for(path) {
-            return service.available()?.call(self, path_and_query, None, TIMEOUT).await.map_err(Status::unavailable);
+            return service.available()?.send(self, &Message::get(path_and_query), TIMEOUT).await;
         }
         let (provider, rest) = self.provider_for(path).ok_or_else(Status::no_such_path)?;
         provider.answer(rest, query).await

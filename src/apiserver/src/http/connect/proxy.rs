@@ -21,6 +21,7 @@ use crate::access::Attributes;
 use crate::http::Exchange;
 use crate::http::listener::Peer;
 use crate::registry::Kind;
+use crate::services::ready_endpoints;
 
 struct Target<'a> {
     is_https: bool,
@@ -134,22 +135,13 @@ impl<'a> Target<'a> {
             }
             Err(_) => self.port,
         };
-        let (slices, pods) =
-            (api.registry.find("discovery.k8s.io/v1", "endpointslices")?, api.registry.find("v1", "pods")?);
-        let slices = api.store.mirror.all(&slices.collection, service["metadata"]["namespace"].text());
-        let slices = slices.iter().map(|slice| slice.value());
-        let mut candidates = Vec::new();
-        for slice in slices.filter(|slice| slice["metadata"]["labels"]["kubernetes.io/service-name"] == self.name) {
-            let port = slice["ports"].items().iter().find(|port| port["name"].text() == port_name);
-            let Some(port) = port.and_then(|port| u16::try_from(port["port"].as_u64()?).ok()) else { continue };
-            let ready = slice["endpoints"].items().iter().filter(|endpoint| endpoint["conditions"]["ready"] != false);
-            candidates.extend(ready.map(|endpoint| (endpoint.clone(), port)));
-        }
+        let key = Key::new(service["metadata"]["namespace"].text(), self.name);
+        let mut candidates = ready_endpoints(api, &key, port_name);
         candidates.shuffle(&mut rand::rng());
         let reach = |(endpoint, port): (Value, u16)| {
             let (reference, address) = (&endpoint["targetRef"], &endpoint["addresses"][0]);
             let key = Key::new(reference["namespace"].text(), reference["name"].text());
-            let pod = api.store.mirror.get(&pods.collection, &key).filter(|_| reference["kind"] == "Pod")?.value();
+            let pod = api.store.mirror.get("pods", &key).filter(|_| reference["kind"] == "Pod")?.value();
             pod["status"]["podIPs"].items().iter().find(|own| own["ip"] == *address)?;
             let address = Some((allowed_address(address.text()).ok()?, port).into());
             Some(Backend { node: node_of(api, &pod).ok()?, address })

@@ -7,6 +7,7 @@ mod support;
 mod access;
 mod addons;
 mod admission;
+mod agents;
 mod api;
 mod appliance;
 mod care;

@@ -142,9 +142,25 @@ impl Cluster {
     /// Runs a shell script on the node, in all the daemon's namespaces.
     #[track_caller]
     pub fn on_node(&self, script: &str) -> String {
-        let holder = self.settings()["holder"].to_string();
+        self.enter(&self.settings(), &[], script)
+    }
+
+    /// The same, on one of the cluster's further machines.
+    #[track_caller]
+    pub fn on_machine(&self, name: &str, script: &str) -> String {
+        let settings = std::fs::read(self.machine_folder(name).join("cluster.json")).unwrap();
+        self.enter(&serde_json::from_slice(&settings).unwrap(), &["--net"], script)
+    }
+
+    pub fn machine_folder(&self, name: &str) -> PathBuf {
+        self.folder().join("machines").join(name)
+    }
+
+    #[track_caller]
+    fn enter(&self, settings: &Value, more: &[&str], script: &str) -> String {
+        let holder = settings["holder"].to_string();
         let enter = ["nsenter", "--mount", "--pid", "--ipc", "--uts", "--cgroup", "--target", &holder];
-        self.exec(&[&enter[..], &["sh", "-ec", script]].concat(), b"").ok()
+        self.exec(&[&enter[..], more, &["sh", "-ec", script]].concat(), b"").ok()
     }
 
     /// A raw request, as the admin unless it says otherwise.
@@ -157,6 +173,10 @@ impl Drop for Cluster {
     fn drop(&mut self) {
         if std::thread::panicking() {
             eprintln!("The daemon's log:\n{}", self.dev(&["logs", Self::NAME]).stdout);
+            for machine in std::fs::read_dir(self.folder().join("machines")).into_iter().flatten().flatten() {
+                let log = std::fs::read_to_string(machine.path().join("log")).unwrap_or_default();
+                eprintln!("That of {}:\n{log}", machine.file_name().display());
+            }
         }
         self.dev(&["down", Self::NAME]);
     }

@@ -2,6 +2,7 @@
 
 pub mod ingress;
 pub mod load_balancer;
+pub mod local_folders;
 pub mod local_path;
 pub mod manifests;
 pub mod metrics;

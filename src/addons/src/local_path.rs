@@ -1,7 +1,5 @@
 //! The default StorageClass: each volume is a folder on the node of its first pod.
 
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +10,6 @@ use coracle_api::types::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use coracle_api::types::storage::v1::StorageClass;
 use coracle_api::{Key, Typed, View};
 use coracle_client::{Caches, Client, DeleteOptions, Event, Recorder, Request};
-use coracle_host::files::{self, At};
 use coracle_host::tasks::Tasks;
 use serde_json::json;
 
@@ -24,9 +21,18 @@ const MADE_BY: &str = "pv.kubernetes.io/provisioned-by";
 const MADE_ON: &str = "local.path.provisioner/selected-node";
 const RETRY: Duration = Duration::from_secs(15);
 
+/// Makes and removes volumes' folders on any node.
+#[async_trait::async_trait]
+pub trait Folders: Send + Sync {
+    async fn make(&self, node: &str, name: &str) -> anyhow::Result<PathBuf>;
+
+    async fn remove(&self, node: &str, volume: &str, path: &Path) -> anyhow::Result<()>;
+}
+
 pub struct LocalPath {
-    pub root: PathBuf,
-    pub node_name: String,
+    /// For a class that binds at once, and so names no node.
+    pub usual_node: Option<String>,
+    pub folders: Arc<dyn Folders>,
     pub client: Arc<dyn Client>,
     pub caches: Caches,
 }
@@ -40,8 +46,7 @@ pub async fn settle_class(client: &dyn Client, is_on: bool) -> anyhow::Result<()
 
 impl LocalPath {
     pub fn start(self, tasks: &Tasks) {
-        let (recorder, own) =
-            (Recorder::start(self.client.clone(), PROVISIONER, &self.node_name, tasks), Arc::new(self));
+        let (recorder, own) = (Recorder::start(self.client.clone(), PROVISIONER, "", tasks), Arc::new(self));
         tasks.spawn("local-path", move || own.clone().run(recorder.clone()));
     }
 
@@ -86,11 +91,9 @@ impl LocalPath {
         }
     }
 
-    /// A class that binds at once names no node, and gets the server's.
     fn is_asked_for(&self, claim: &PersistentVolumeClaim) -> bool {
         let annotations = claim.metadata.annotations.or_empty();
         annotations.get(ASKED_OF).is_some_and(|name| name == PROVISIONER)
-            && annotations.get(SELECTED_NODE).is_none_or(|node| *node == self.node_name)
             && claim.spec.or_empty().volume_name.is_none()
             && claim.metadata.deletion_timestamp.is_none()
     }
@@ -99,7 +102,6 @@ impl LocalPath {
         let says =
             |name: &str, value: &str| volume.metadata.annotations.or_empty().get(name).is_some_and(|own| own == value);
         says(MADE_BY, PROVISIONER)
-            && says(MADE_ON, &self.node_name)
             && volume.status.or_empty().phase.or_empty() == "Released"
             && volume.spec.or_empty().persistent_volume_reclaim_policy.or_empty() == "Delete"
     }
@@ -125,15 +127,12 @@ impl LocalPath {
             class.parameters.or_empty().is_empty(),
             "local-path takes no parameters; remove them from the StorageClass"
         );
-        let folder = format!("{name}_{}_{}", key.namespace, key.name);
-        let path = self.root.join(&folder[..folder.floor_char_boundary(255)]);
-        files::create_folder(&self.root, 0o700).and_then(|()| files::create_folder(&path, 0o777))?;
-        fs::set_permissions(&path, fs::Permissions::from_mode(0o777))
-            .at(&path)
-            .and_then(|()| files::sync(&self.root))?;
-        let term = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [self.node_name]}]});
+        let node = claim.metadata.annotations.or_empty().get(SELECTED_NODE).or(self.usual_node.as_ref());
+        let node = node.context("it names no node; give its StorageClass volumeBindingMode: WaitForFirstConsumer")?;
+        let path = self.folders.make(node, &format!("{name}_{}_{}", key.namespace, key.name)).await?;
+        let term = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}]});
         let volume = json!({
-            "metadata": {"name": name, "annotations": {MADE_BY: PROVISIONER, MADE_ON: self.node_name}},
+            "metadata": {"name": name, "annotations": {MADE_BY: PROVISIONER, MADE_ON: node}},
             "spec": {
                 "local": {"path": path}, "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
                 "capacity": {"storage": spec.resources.or_empty().requests.or_empty().get("storage").map(|amount| &amount.0)},
@@ -147,10 +146,9 @@ impl LocalPath {
 
     async fn delete(&self, volume: &View<PersistentVolume>) -> anyhow::Result<()> {
         let path = PathBuf::from(&volume.spec.or_empty().local.as_ref().context("it is not a local volume")?.path);
-        let is_own = path.parent() == Some(&self.root)
-            && files::name_of(&path).starts_with(&format!("{}_", volume.meta().key.name));
-        ensure!(is_own, "{} is not its folder in {}; delete it by hand", path.display(), self.root.display());
-        tokio::task::spawn_blocking(move || remove_unless_mounted(&path)).await??;
+        let node =
+            volume.metadata.annotations.or_empty().get(MADE_ON).context("it names no node; delete it by hand")?;
+        self.folders.remove(node, &volume.meta().key.name, &path).await?;
         if volume.meta().deleted.is_none() {
             self.client
                 .call(Request::delete(PersistentVolume::resource(), volume.meta(), DeleteOptions::default()))
@@ -158,13 +156,4 @@ impl LocalPath {
         }
         Ok(())
     }
-}
-
-/// What is mounted there is someone else's data. Links are removed, never followed.
-fn remove_unless_mounted(path: &Path) -> anyhow::Result<()> {
-    let Some(real) = files::optional(path.canonicalize()).at(path)? else { return Ok(()) };
-    if let Some(mount) = files::mounts()?.iter().find(|mount| mount.point.starts_with(&real)) {
-        anyhow::bail!("something is mounted at {}; unmount it, and the volume will be deleted", mount.point.display());
-    }
-    Ok(fs::remove_dir_all(path).at(path)?)
 }

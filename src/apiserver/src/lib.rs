@@ -18,7 +18,7 @@ mod services;
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use access::Settings;
 pub use access::authentication::{OidcSettings, TokenFile};
@@ -31,7 +31,7 @@ use coracle_pki::Authorities;
 use coracle_store::Store;
 pub use extensions::aggregation::Provider;
 pub use flow::FlowSettings;
-pub use http::serve;
+pub use http::{Door, serve};
 use ipnet::IpNet;
 use parking_lot::RwLock;
 use tokio::sync::watch;
@@ -62,6 +62,7 @@ pub struct Api {
     quota_turns: admission::QuotaTurns,
     node_ports: services::NodePorts,
     nodes: RwLock<HashMap<String, Arc<dyn NodeApi>>>,
+    door: OnceLock<Arc<dyn Door>>,
     tasks: Tasks,
 }
 
@@ -81,6 +82,7 @@ impl Api {
             quota_turns: admission::QuotaTurns::default(),
             node_ports: services::NodePorts::default(),
             nodes: RwLock::default(),
+            door: OnceLock::new(),
             access: access::Access::default(),
             flow: flow::FlowControl::new(config.flow),
             tasks: tasks.clone(),
@@ -114,6 +116,10 @@ impl Api {
 
     pub fn authorities(&self) -> &Arc<Authorities> {
         &self.authorities
+    }
+
+    pub fn open_door(&self, door: Arc<dyn Door>) {
+        self.door.get_or_init(|| door);
     }
 
     /// Sends requests for the logs and streams of that node's pods to `node`.

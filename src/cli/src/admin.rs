@@ -5,14 +5,15 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use anyhow::Context;
+use coracle_host::tasks::Tasks;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::server::certificates::Leaf;
 use crate::{ipc, server};
 
-/// In the server's folder.
-pub const SOCKET: &str = "admin.sock";
+/// In the folder `server` or `agent`.
+const SOCKET: &str = "admin.sock";
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
@@ -26,6 +27,7 @@ pub enum Request {
         folder: Option<PathBuf>,
     },
     StopPods,
+    Token(crate::token::Command),
 }
 
 #[derive(clap::Args)]
@@ -50,7 +52,8 @@ impl Place {
 /// `None` if no server runs there.
 pub fn try_ask<A: DeserializeOwned>(options: &server::Options, request: &Request) -> anyhow::Result<Option<A>> {
     crate::block_on(async {
-        match ipc::connect(&options.server_folder(), SOCKET).await {
+        let agent = ipc::connect(&options.data_dir.join("agent"), SOCKET).await;
+        match agent.or(ipc::connect(&options.server_folder(), SOCKET).await) {
             Ok(socket) => ipc::ask(socket, request).await.map(Some),
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => Ok(None),
             Err(error) => Err(error).context("cannot reach the server; use sudo, or check --data-dir"),
@@ -62,4 +65,20 @@ pub fn ask<A: DeserializeOwned>(options: &server::Options, request: &Request) ->
     try_ask(options, request)?.with_context(|| {
         format!("no server answers in {}; start it, use sudo, or check --data-dir", options.data_dir.display())
     })
+}
+
+pub fn serve<F>(
+    folder: &std::path::Path,
+    tasks: &Tasks,
+    answer: impl Fn(Request) -> F + Clone + Send + 'static,
+) -> anyhow::Result<()>
+where
+    F: Future<Output = anyhow::Result<serde_json::Value>> + Send + 'static,
+{
+    let listener = ipc::listen(folder, SOCKET)?;
+    tasks.spawn("admin-socket", move || {
+        let (listener, answer) = (listener.try_clone(), answer.clone());
+        async move { ipc::serve(listener?, answer).await }
+    });
+    Ok(())
 }

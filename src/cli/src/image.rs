@@ -1,5 +1,5 @@
 use std::fs::File;
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Seek};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
@@ -56,7 +56,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     let data_dir = options.place.options()?.data_dir;
     let store = image_store(&data_dir);
     match options.command {
-        Command::Import(archive) => import(&store, archive),
+        Command::Import(archive) => import(&[store], archive),
         Command::Remove { images } => remove(&store, &data_dir, &images),
         Command::Pull { image, options } => {
             crate::block_on(Downloader { store, settings: options.settings() }.pull(&image, &[])).with_context(
@@ -95,7 +95,7 @@ fn remove(store: &Store, data_dir: &Path, images: &[String]) -> anyhow::Result<(
     crate::print(format!("Removed {}; {space}\n", names.join(", ")))
 }
 
-pub fn import(store: &Store, Import { archive, name }: Import) -> anyhow::Result<()> {
+pub fn import(stores: &[Store], Import { archive, name }: Import) -> anyhow::Result<()> {
     let failure = || {
         format!(
             "cannot import {}, and nothing was stored. Save the image again, with `docker save` or the like",
@@ -107,15 +107,29 @@ pub fn import(store: &Store, Import { archive, name }: Import) -> anyhow::Result
     let file = if archive == Path::new("-") { stdin() } else { File::open(&archive) }
         .with_context(|| format!("cannot open {}; give the path of an image archive", archive.display()))?;
     ensure!(!file.is_terminal(), "the input is a terminal; pipe an archive into this command, as from `docker save`");
+    let is_stream = stores.len() > 1 && !file.metadata()?.is_file();
+    let mut file =
+        if is_stream { spool(file).context("cannot keep the archive for the other nodes; set TMPDIR")? } else { file };
     let (bar, template) = match file.metadata()?.len() {
         0 => (ProgressBar::no_length(), "Importing {bytes} {spinner}"),
         size => (ProgressBar::new(size), "Importing {wide_bar} {bytes}/{total_bytes} {spinner}"),
     };
     bar.set_style(ProgressStyle::with_template(template)?);
     bar.enable_steady_tick(std::time::Duration::from_millis(100));
-    let imported = store.import(&mut bar.wrap_read(&file), name.as_ref());
+    let mut imported = Ok(Vec::new());
+    for (index, store) in stores.iter().enumerate() {
+        if index > 0 {
+            file.rewind().map(|()| bar.reset())?;
+        }
+        imported = imported.and_then(|_| store.import(&mut bar.wrap_read(&file), name.as_ref()));
+    }
     // The writer fails if the padding after the archive's last file has no reader.
     imported.is_ok().then(|| std::io::copy(&mut &file, &mut std::io::sink()));
     bar.finish_and_clear();
     imported.with_context(failure)?.iter().try_for_each(|name| crate::print(format!("Imported {name}\n")))
+}
+
+fn spool(mut stream: File) -> std::io::Result<File> {
+    let mut copy = tempfile::tempfile()?;
+    std::io::copy(&mut stream, &mut copy).and_then(|_| copy.rewind()).map(|()| copy)
 }

@@ -1,6 +1,7 @@
 //! The command line, and the wiring of components into a server.
 
 mod admin;
+mod agent;
 mod appliance;
 mod certificate;
 mod demo;
@@ -15,6 +16,7 @@ mod server;
 mod snapshot;
 mod status;
 mod table;
+mod token;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -32,7 +34,11 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Run a cluster on this machine
-    Server(server::config::Flags),
+    Server(server::config::Flags<false>),
+    /// Join a cluster as one more node
+    Agent(server::config::Flags<true>),
+    /// Manage the tokens with which machines join
+    Token(token::Options),
     /// Show the running server's components, nodes, certificates, store and last snapshot
     Status(status::Options),
     /// Run the official kubectl on this machine's cluster
@@ -92,6 +98,8 @@ fn run(command: Command) -> anyhow::Result<()> {
     coracle_pki::install_tls_provider();
     match command {
         Command::Server(_) => server::run(server::config::load(std::env::args_os().skip(2).collect())?),
+        Command::Agent(_) => agent::run(std::env::args_os().skip(2).collect()),
+        Command::Token(options) => token::run(options),
         Command::Status(options) => status::run(options),
         Command::Kubectl { arguments } => kubeconfig::kubectl(arguments),
         Command::Kubeconfig(options) => kubeconfig::print(options),

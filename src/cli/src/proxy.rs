@@ -2,7 +2,6 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use anyhow::Context;
 use coracle_api::json::Json;
@@ -54,7 +53,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
 }
 
 async fn serve(options: Options, tasks: &Tasks) -> anyhow::Result<()> {
-    let client = Arc::new(Remote::from_kubeconfig(&options.kubeconfig)?);
+    let client = Remote::from_kubeconfig(&options.kubeconfig, tasks).await?;
     let node_name = options.node_name.unwrap_or(nix::unistd::gethostname()?.to_string_lossy().to_lowercase());
     let node = client.call(Request::new(Node::resource(), &Key::cluster(&node_name), Verb::Get)).await;
     let node = node

@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use coracle_api::Revision;
 use coracle_api::json::Json;
 use coracle_api::time::Timestamp;
+use coracle_api::{Resource, Revision};
 use coracle_host::files;
 use indicatif::HumanBytes;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::admin::{self, Place, Request};
+use crate::agent::Agent;
 use crate::server::certificates::Dated;
 use crate::server::{Running, snapshots};
 use crate::table::{columns, relative, row};
@@ -38,7 +39,8 @@ pub struct Report {
     components: BTreeMap<String, Option<String>>,
     nodes: Vec<Node>,
     pub certificates: Vec<Dated>,
-    store: Store,
+    /// An agent has none.
+    store: Option<Store>,
     pub snapshot_folder: PathBuf,
     last_snapshot: Option<snapshots::Entry>,
     warnings: Vec<String>,
@@ -85,16 +87,34 @@ impl Report {
             started: server.started,
             healthy: components.values().all(Option::is_none),
             nodes: mirror.all("nodes", "").iter().map(|node| Node::of(node.value())).collect(),
-            store: Store {
+            store: Some(Store {
                 bytes: files::disk_usage(&options.store_folder()).bytes,
                 objects: mirror.total(),
                 revision: mirror.revision(),
-            },
+            }),
             snapshot_folder: options.snapshot_folder(),
             last_snapshot: snapshots::list(&options.snapshot_folder()).ok().and_then(|mut all| all.pop()),
             warnings: warnings.chain(server.snapshots.failure()).collect(),
             components,
             certificates,
+        }
+    }
+
+    pub fn of_agent(agent: &Agent) -> Self {
+        let (components, name) = (agent.tasks.health(), agent.options.resolve_node_name().unwrap_or_default());
+        let own = agent.caches.filtered(Resource::named("v1", "nodes"), &format!("metadata.name={name}")).list("");
+        Self {
+            version: crate::version().into(),
+            url: agent.membership.server_url(),
+            started: agent.started,
+            healthy: components.values().all(Option::is_none),
+            nodes: own.iter().map(|node| Node::of(node.value())).collect(),
+            certificates: Vec::new(),
+            store: None,
+            snapshot_folder: agent.options.snapshot_folder(),
+            last_snapshot: None,
+            warnings: agent.options.notes.clone(),
+            components,
         }
     }
 
@@ -118,15 +138,18 @@ impl Report {
         let count = format!("{} of {} running", self.components.len() - failing.len(), self.components.len());
         let certificates =
             columns(self.certificates.iter().map(|it| row(&[&it.name, &format!("expires {}", relative(it.expires))])));
-        let Store { bytes, objects, revision } = self.store;
+        let store = self
+            .store
+            .iter()
+            .map(|it| format!("{}, {} objects, revision {}", HumanBytes(it.bytes), it.objects, it.revision));
         let snapshot = self.last_snapshot.as_ref().map(|it| format!("{}, {}", it.path.display(), relative(it.created)));
         let sections = [
             ("Coracle", vec![format!("{} at {}, started {}", self.version, self.url, relative(self.started))]),
             ("Components", [vec![count], failing].concat()),
             ("Nodes", self.node_lines()),
             ("Certificates", certificates.lines().map(String::from).collect()),
-            ("Store", vec![format!("{}, {objects} objects, revision {revision}", HumanBytes(bytes))]),
-            ("Last snapshot", vec![snapshot.unwrap_or("none yet".into())]),
+            ("Store", store.collect()),
+            ("Last snapshot", Vec::from_iter(snapshot.or(self.store.as_ref().map(|_| "none yet".into())))),
             ("Warnings", self.warnings.clone()),
         ];
         columns(sections.iter().flat_map(|(title, lines)| {

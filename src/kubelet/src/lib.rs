@@ -39,6 +39,10 @@ pub struct Config {
     pub node_addresses: watch::Receiver<Vec<IpAddr>>,
     pub pod_ranges: Vec<String>,
     pub external_addresses: Vec<IpAddr>,
+    /// An agent's Node is made when it joins, and stays gone once it is deleted.
+    pub creates_node: bool,
+    /// Whether the API answers at the start. If not, static pods start without waiting for it.
+    pub has_api: bool,
     pub cluster_dns: IpAddr,
     pub cluster_domain: String,
     /// For pods that use the host's resolvers.

@@ -61,7 +61,10 @@ pub async fn register(kubelet: &Kubelet) -> anyhow::Result<()> {
     // `keep_alive` tries them again, and reports the refusal.
     let node = match report(kubelet, None).await {
         Ok(node) => node,
-        Err(refusal) => kubelet.fetch_node().await.or(Err(refusal))?,
+        Err(refusal) => match kubelet.fetch_node().await {
+            Err(_) if !kubelet.config.has_api => return Ok(()),
+            known => known.or(Err(refusal))?,
+        },
     };
     let (stored, given) = (node.value()["spec"]["podCIDRs"].take(), json!(kubelet.config.pod_ranges));
     anyhow::ensure!(
@@ -74,7 +77,8 @@ pub async fn register(kubelet: &Kubelet) -> anyhow::Result<()> {
 
 /// The status is written only when it has changed, so an idle node writes nothing but renewals.
 pub async fn keep_alive(kubelet: Arc<Kubelet>) -> anyhow::Result<()> {
-    let (mut beats, mut addresses, mut failures) = (heartbeat(), kubelet.config.node_addresses.clone(), 0);
+    let (mut beats, mut addresses, mut failures) =
+        (heartbeat(), kubelet.config.node_addresses.clone(), u32::from(!kubelet.config.has_api));
     for beat in 0.. {
         let retry = back_off(failures, Duration::from_millis(200), Duration::from_secs(7));
         tokio::select! {
@@ -86,7 +90,13 @@ pub async fn keep_alive(kubelet: Arc<Kubelet>) -> anyhow::Result<()> {
         let images = if lists_images { Some(crate::images::node_status(&kubelet).await) } else { None };
         // A status that is refused must not make the node look dead.
         let reported = report(&kubelet, images).await.map(drop);
-        let problem = renew_lease(&kubelet, &kubelet.node()?.object).await.and(reported).err().map(|it| it.to_string());
+        let renewed = match kubelet.node() {
+            Ok(node) if !reported.as_ref().is_err_and(Status::is_not_found) => {
+                renew_lease(&kubelet, &node.object).await
+            }
+            _ => Ok(()),
+        };
+        let problem = renewed.and(reported).err().map(|it| it.to_string());
         failures = if problem.is_some() { failures + 1 } else { 0 };
         if let (Some(problem), 1) = (&problem, failures) {
             tracing::error!("cannot report on the node: {problem}");
@@ -99,7 +109,12 @@ pub async fn keep_alive(kubelet: Arc<Kubelet>) -> anyhow::Result<()> {
 /// With no `images`, those that are listed stay.
 pub async fn report(kubelet: &Kubelet, images: Option<Value>) -> Result<Arc<Object>, Status> {
     let request = match kubelet.fetch_node().await {
-        Err(error) if error.is_not_found() => Request::create(Node::resource(), new_node(kubelet)),
+        Err(error) if error.is_not_found() && kubelet.config.creates_node => {
+            Request::create(Node::resource(), new_node(kubelet))
+        }
+        Err(error) if error.is_not_found() => {
+            return Err(Status { message: format!("{error}; restart the agent to join again"), ..error });
+        }
         found => {
             let (node, before) = found.map(|node| (node.clone(), node.value()))?;
             let mut after = before.clone();
@@ -121,12 +136,7 @@ pub async fn report(kubelet: &Kubelet, images: Option<Value>) -> Result<Arc<Obje
 
 fn new_node(kubelet: &Kubelet) -> Value {
     let (config, mut status) = (&kubelet.config, json!({}));
-    let mut labels = config.settings.node_labels.clone();
-    labels.insert("kubernetes.io/hostname".into(), config.node_name.clone());
-    for prefix in ["kubernetes.io", "beta.kubernetes.io"] {
-        labels.insert(format!("{prefix}/os"), "linux".into());
-        labels.insert(format!("{prefix}/arch"), coracle_api::architecture().into());
-    }
+    let labels = config.settings.labels_of(&config.node_name);
     update_status(kubelet, &mut status);
     let spec = json!({"podCIDR": config.pod_ranges.first(), "podCIDRs": config.pod_ranges, "taints": config.settings.node_taints});
     json!({"metadata": {"name": config.node_name, "labels": labels}, "spec": spec, "status": status})

@@ -75,7 +75,9 @@ impl Kubelet {
 /// Returns the cache of the node's pods, once each of them has its worker.
 pub async fn adopt(kubelet: &Arc<Kubelet>) -> Arc<Cache> {
     let cache = kubelet.caches.filtered(Pod::resource(), &format!("spec.nodeName={}", kubelet.config.node_name));
-    cache.synced().await;
+    if kubelet.config.has_api {
+        cache.synced().await;
+    }
     dispatch(kubelet, &cache);
     cache
 }
@@ -84,7 +86,8 @@ pub async fn run(kubelet: Arc<Kubelet>, cache: Arc<Cache>) -> anyhow::Result<()>
     let (changed, mut static_pods) = (Arc::new(Notify::new()), kubelet.static_pods.subscribe());
     let notifier = changed.clone();
     let _subscription = cache.subscribe(move |_| notifier.notify_one());
-    remove_orphans(&kubelet).await?;
+    // Until the API has been heard, a pod that runs may well belong here.
+    let mut has_swept = false;
     loop {
         for stray in dispatch(&kubelet, &cache) {
             match kubelet.client.call(Request::delete(Pod::resource(), stray.meta(), DeleteOptions::at_once())).await {
@@ -95,6 +98,10 @@ pub async fn run(kubelet: Arc<Kubelet>, cache: Arc<Cache>) -> anyhow::Result<()>
         tokio::select! {
             () = changed.notified() => {}
             _ = static_pods.changed() => {}
+            () = cache.synced(), if !has_swept => {
+                dispatch(&kubelet, &cache);
+                has_swept = remove_orphans(&kubelet).await.map(|()| true)?;
+            }
         }
     }
 }

@@ -44,6 +44,17 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// That a new Node gets.
+    pub fn labels_of(&self, node: &str) -> Labels {
+        let mut labels = self.node_labels.clone();
+        labels.insert("kubernetes.io/hostname".into(), node.into());
+        for prefix in ["kubernetes.io", "beta.kubernetes.io"] {
+            labels.insert(format!("{prefix}/os"), "linux".into());
+            labels.insert(format!("{prefix}/arch"), coracle_api::architecture().into());
+        }
+        labels
+    }
+
     pub fn new(manifest_folder: PathBuf) -> Self {
         Self {
             port: 10250,

@@ -6,6 +6,7 @@ mod family;
 pub mod host;
 pub mod links;
 pub mod nft;
+pub mod nodes;
 mod pods;
 pub mod policy;
 pub mod proxy;

@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use rtnetlink::packet_route::address::AddressHeaderFlags;
 use rtnetlink::packet_route::link::{InfoData, InfoVeth};
 use rtnetlink::packet_route::route::RouteScope;
-use rtnetlink::{Handle, LinkUnspec, LinkVeth, RouteMessageBuilder};
+use rtnetlink::{Handle, LinkBridge, LinkUnspec, LinkVeth, RouteMessageBuilder};
 
 /// A connection to one network namespace.
 pub struct Links(Handle);
@@ -72,6 +72,20 @@ impl Links {
         let pair = LinkVeth::new(name, peer).set_info_data(InfoData::Veth(InfoVeth::Peer(other_end.build())));
         let added = self.0.link().add(pair.build()).execute().await;
         added.with_context(|| format!("cannot create the link {name} (the kernel needs CONFIG_VETH)"))
+    }
+
+    /// A bridge that only passes frames on, unless one of that name is there.
+    pub async fn add_switch(&self, name: &str) -> anyhow::Result<()> {
+        // Snooping would hold back neighbour discovery until someone asks who listens.
+        match self.0.link().add(LinkBridge::new(name).mcast_snooping(false).arp(false).up().build()).execute().await {
+            Err(error) if is(&error, nix::Error::EEXIST) => Ok(()),
+            other => other.with_context(|| format!("cannot create the bridge {name} (the kernel needs CONFIG_BRIDGE)")),
+        }
+    }
+
+    pub async fn attach(&self, name: &str, bridge: &str) -> anyhow::Result<()> {
+        let (port, bridge) = (self.set_up(name).await?, self.set_up(bridge).await?);
+        Ok(self.0.link().set(LinkUnspec::new_with_index(port).controller(bridge).build()).execute().await?)
     }
 
     /// Nobody else can have the address, so IPv6 need not spend a second asking.

@@ -5,7 +5,7 @@ use coracle_api::time::Timestamp;
 use coracle_host::files::{self, At};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose, PublicKeyData, SerialNumber,
+    KeyUsagePurpose, PublicKeyData, SerialNumber, SubjectPublicKeyInfo,
 };
 use rustls::pki_types::CertificateDer;
 use time::{Duration, OffsetDateTime};
@@ -28,6 +28,14 @@ pub struct Authority {
     pub(crate) issuer: Issuer<'static, KeyPair>,
     /// What a peer that knows only a root needs beside a leaf.
     intermediates_pem: String,
+}
+
+/// What a certificate is for.
+pub enum Role<'a> {
+    /// With its DNS names and IP addresses.
+    Server(&'a [String]),
+    /// With its group.
+    Client(&'a str),
 }
 
 /// A certificate and its key, in PEM.
@@ -115,27 +123,28 @@ impl Authority {
 
     /// `hosts` are DNS names and IP addresses.
     pub fn issue_server(&self, common_name: &str, hosts: &[String]) -> Result<Credential, Error> {
-        self.issue(self.leaf(common_name, hosts)?, ExtendedKeyUsagePurpose::ServerAuth)
+        self.issue(common_name, Role::Server(hosts))
     }
 
     pub fn issue_client(&self, user: &str, group: &str) -> Result<Credential, Error> {
-        let mut parameters = self.leaf(user, &[])?;
-        parameters.distinguished_name.push(DnType::OrganizationName, group);
-        self.issue(parameters, ExtendedKeyUsagePurpose::ClientAuth)
+        self.issue(user, Role::Client(group))
     }
 
-    fn leaf(&self, common_name: &str, hosts: &[String]) -> Result<CertificateParams, Error> {
-        parameters(common_name, self.leaf_life.try_into().unwrap_or(AUTHORITY_LIFE), hosts)
+    fn issue(&self, common_name: &str, role: Role) -> Result<Credential, Error> {
+        let (key_pem, public_key) = keys::new_key()?;
+        Ok(Credential { certificate_pem: self.certify(common_name, role, &public_key)?, key_pem })
     }
 
-    fn issue(&self, mut parameters: CertificateParams, purpose: ExtendedKeyUsagePurpose) -> Result<Credential, Error> {
-        parameters.extended_key_usages = vec![purpose];
-        parameters.is_ca = IsCa::ExplicitNoCa;
-        parameters.use_authority_key_identifier_extension = true;
-        let key = keys::generate()?;
-        Ok(Credential {
-            certificate_pem: parameters.signed_by(&key, &self.issuer)?.pem() + &self.intermediates_pem,
-            key_pem: key.serialize_pem(),
-        })
+    /// For someone else's key, which is given in DER. Returns the chain in PEM.
+    pub fn certify(&self, common_name: &str, role: Role, public_key: &[u8]) -> Result<String, Error> {
+        let life = self.leaf_life.try_into().unwrap_or(AUTHORITY_LIFE);
+        let mut leaf = parameters(common_name, life, if let Role::Server(hosts) = role { hosts } else { &[] })?;
+        leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        if let Role::Client(group) = role {
+            leaf.distinguished_name.push(DnType::OrganizationName, group);
+            leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+        }
+        (leaf.is_ca, leaf.use_authority_key_identifier_extension) = (IsCa::ExplicitNoCa, true);
+        Ok(leaf.signed_by(&SubjectPublicKeyInfo::from_der(public_key)?, &self.issuer)?.pem() + &self.intermediates_pem)
     }
 }

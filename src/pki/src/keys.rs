@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use coracle_host::files::{self, At};
-use rcgen::KeyPair;
+use rcgen::{KeyPair, PublicKeyData};
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 use yasna::models::ObjectIdentifier;
@@ -17,6 +17,11 @@ const P256_AND_P384: [&[u64]; 2] = [&[1, 2, 840, 10_045, 3, 1, 7], &[1, 3, 132, 
 
 pub fn generate() -> Result<KeyPair, Error> {
     Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
+}
+
+/// The private half in PEM, and the public half in DER.
+pub fn new_key() -> Result<(String, Vec<u8>), Error> {
+    generate().map(|key| (key.serialize_pem(), key.subject_public_key_info()))
 }
 
 /// ring reads only PKCS #8, which is a bare key behind the name of its algorithm.

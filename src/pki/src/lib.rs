@@ -5,6 +5,7 @@ mod certificate;
 pub mod jwt;
 mod keys;
 mod kubeconfig;
+mod pin;
 mod rotation;
 mod signing_request;
 mod tls;
@@ -12,10 +13,12 @@ mod version_one;
 
 use std::path::Path;
 
-pub use authority::{Authority, Credential};
+pub use authority::{Authority, Credential, Role};
 pub use certificate::Summary;
 use coracle_host::files;
+pub use keys::new_key;
 pub use kubeconfig::kubeconfig;
+pub use pin::{pin, pinned};
 pub use rotation::Rotation;
 pub use signing_request::{SigningRequest, expiry};
 pub use tls::{ClientVerifier, Presented, install_tls_provider};
@@ -89,6 +92,15 @@ impl Authorities {
     }
 }
 
+pub fn sha256_hex(bytes: &[u8]) -> String {
+    sha256(bytes).map(|byte| format!("{byte:02x}")).concat()
+}
+
+/// 256 random bits, in hexadecimal.
+pub fn new_secret() -> String {
+    sha256_hex(&rand::random::<[u8; 32]>())
+}
+
 pub fn sha256(bytes: &[u8]) -> [u8; 32] {
     let mut digest = [0; 32];
     digest.copy_from_slice(ring::digest::digest(&ring::digest::SHA256, bytes).as_ref());
@@ -103,7 +115,8 @@ mod tests {
     fn only_the_client_authority_names_users() {
         let folder = tempfile::tempdir().unwrap();
         let issued = Authorities::load_or_create(folder.path()).unwrap();
-        let verifier = ClientVerifier::new(&Authorities::load_or_create(folder.path()).unwrap().client).unwrap();
+        let verifier =
+            ClientVerifier::new(&Authorities::load_or_create(folder.path()).unwrap().client.certificate_pem).unwrap();
         let identify =
             |authority: &Authority| verifier.identify(&authority.issue_client("ada", "ops").unwrap().chain());
         let (user, _) = identify(&issued.client).unwrap();

@@ -118,6 +118,6 @@ mod tests {
             summary.not_after > time::after(time::now(), RESERVE_SECONDS) && date(summary.not_before).year() == 2001
         );
         let leaf = before.issue_client("ada", "ops").unwrap();
-        assert!(ClientVerifier::new(&after).unwrap().identify(&leaf.chain()).is_some());
+        assert!(ClientVerifier::new(&after.certificate_pem).unwrap().identify(&leaf.chain()).is_some());
     }
 }

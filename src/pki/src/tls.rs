@@ -19,7 +19,7 @@ use rustls::{DigitallySignedStruct, DistinguishedName, RootCertStore, ServerConf
 use x509_parser::prelude::{FromDer, X509Certificate};
 
 use crate::certificate::certificates;
-use crate::{Authority, Credential, Error, version_one};
+use crate::{Credential, Error, version_one};
 
 #[allow(deprecated, reason = "ring has no post-quantum exchange, but builds six times faster than aws-lc")]
 fn provider() -> Arc<CryptoProvider> {
@@ -72,8 +72,8 @@ pub struct ClientVerifier {
 }
 
 impl ClientVerifier {
-    pub fn new(authority: &Authority) -> Result<Self, Error> {
-        let (roots, mut store) = (certificates(&authority.certificate_pem), RootCertStore::empty());
+    pub fn new(authority_pem: &str) -> Result<Self, Error> {
+        let (roots, mut store) = (certificates(authority_pem), RootCertStore::empty());
         store.add_parsable_certificates(roots.clone());
         let chains =
             WebPkiClientVerifier::builder_with_provider(store.into(), provider()).build().map_err(tls_error)?;
@@ -95,7 +95,7 @@ impl ClientVerifier {
         let uid = subject.iter_attributes().find(|attribute| attribute.attr_type().to_id_string() == UID_ATTRIBUTE);
         let mut user = User::new(name, &groups);
         user.uid = uid.and_then(|uid| uid.as_str().ok()).unwrap_or_default().to_owned();
-        let fingerprint = crate::sha256(der).map(|byte| format!("{byte:02x}")).concat();
+        let fingerprint = crate::sha256_hex(der);
         user.extra.insert(User::CREDENTIAL_ID.into(), vec![format!("X509SHA256={fingerprint}")]);
         Some((user, Timestamp::from_second(leaf.validity().not_after.timestamp()).ok()?))
     }

@@ -73,6 +73,9 @@ impl Passage {
         });
         self.audited =
             Audited::begin(&api, caller.as_deref().ok(), &attributes, &self.audit_id, &mut head, &mut self.body);
+        if let Some(door) = api.door.get().filter(|door| door.leads_to(head.uri.path())) {
+            return door.answer(caller.as_deref().ok(), head, std::mem::take(&mut self.body)).await;
+        }
         let (caller, route) = (caller?, route?);
 
         let assumed = impersonation::assumed(&api, &caller, &head.headers)?;

@@ -60,7 +60,7 @@ pub fn serve(
 ) -> anyhow::Result<()> {
     let front = Arc::new(Front {
         tls: certificate.server_config()?.into(),
-        clients: ClientVerifier::new(&api.authorities.client)?,
+        clients: ClientVerifier::new(&api.authorities.client.certificate_pem)?,
         router: Router::new()
             .fallback(super::gate::handle)
             .layer(axum::middleware::from_fn_with_state(api.clone(), super::metrics::observe))

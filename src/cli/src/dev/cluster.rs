@@ -13,6 +13,9 @@ use super::ports::Port;
 use super::users::Subordinates;
 use super::volumes::Volume;
 
+const MEMBERS: &str = "machines";
+
+/// A cluster's first machine, or one of its further ones.
 #[derive(Clone)]
 pub struct Cluster(pub PathBuf);
 
@@ -36,6 +39,9 @@ pub struct Settings {
     pub ports: Vec<Port>,
     pub volumes: Vec<Volume>,
     pub merged: Vec<Merged>,
+    /// Of a further machine. It decides the addresses.
+    pub number: Option<u8>,
+    pub is_agent: bool,
 }
 
 impl Settings {
@@ -73,16 +79,41 @@ impl FromStr for Cluster {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        coracle_api::names::dns_label(name)
-            .map_or_else(|| home().map(|home| Self(home.join(name))).map_err(|error| error.to_string()), Err)
+        let (name, member) = name.split_once('/').map_or((name, None), |(name, member)| (name, Some(member)));
+        [name].into_iter().chain(member).find_map(coracle_api::names::dns_label).map_or(Ok(()), Err)?;
+        let first = Self(home().map_err(|error| error.to_string())?.join(name));
+        Ok(member.map_or(first.clone(), |member| first.member(member)))
     }
 }
 
 impl Cluster {
     pub fn all() -> anyhow::Result<Vec<Self>> {
-        let mut folders = files::list(&home()?)?;
+        Self::within(&home()?)
+    }
+
+    fn within(folder: &std::path::Path) -> anyhow::Result<Vec<Self>> {
+        let mut folders = files::list(folder)?;
         folders.sort();
         Ok(folders.into_iter().map(Self).filter(|cluster| cluster.settings_file().exists()).collect())
+    }
+
+    pub fn member(&self, name: &str) -> Self {
+        Self(self.0.join(MEMBERS).join(name))
+    }
+
+    pub fn members(&self) -> anyhow::Result<Vec<Self>> {
+        Self::within(&self.0.join(MEMBERS))
+    }
+
+    /// If this is a further machine: its cluster's first.
+    pub fn first(&self) -> Option<Self> {
+        let folder = self.0.parent().filter(|folder| files::name_of(folder) == MEMBERS)?.parent()?;
+        Some(Self(folder.to_owned())).filter(|first| first.settings_file().exists())
+    }
+
+    /// As commands take it.
+    pub fn full_name(&self) -> String {
+        self.first().map_or(self.name().into(), |first| format!("{}/{}", first.name(), self.name()))
     }
 
     pub fn name(&self) -> &str {
@@ -90,7 +121,7 @@ impl Cluster {
     }
 
     pub fn home(&self) -> &std::path::Path {
-        self.0.parent().unwrap_or(&self.0)
+        self.0.ancestors().nth(if self.first().is_some() { 3 } else { 1 }).unwrap_or(&self.0)
     }
 
     pub fn data_dir(&self) -> PathBuf {
@@ -120,7 +151,7 @@ impl Cluster {
     }
 
     pub fn settings(&self) -> anyhow::Result<Settings> {
-        let (path, name) = (self.settings_file(), self.name());
+        let (path, name) = (self.settings_file(), self.full_name());
         let bytes = files::optional(fs::read(&path)).at(&path)?;
         let bytes = bytes.with_context(|| {
             format!(
@@ -143,7 +174,7 @@ impl Cluster {
 
     /// The process id of the holder, which must be running.
     pub fn holder(&self) -> anyhow::Result<i32> {
-        let (holder, name) = (self.settings()?.holder, self.name());
+        let (holder, name) = (self.settings()?.holder, self.full_name());
         // A shared lock, so that two who ask at once do not take each other for the holder.
         let is_held = File::open(self.lock_file()).is_ok_and(|file| file.try_lock_shared().is_err());
         ensure!(
@@ -155,7 +186,13 @@ impl Cluster {
     }
 
     pub fn host_kubeconfig(&self) -> anyhow::Result<String> {
-        let url = self.settings()?.host_url();
+        let settings = self.settings()?;
+        self.first()
+            .filter(|_| settings.is_agent)
+            .map_or_else(|| self.kubeconfig_for(&settings.host_url()), |it| it.host_kubeconfig())
+    }
+
+    pub fn kubeconfig_for(&self, url: &str) -> anyhow::Result<String> {
         let inside = fs::read_to_string(self.kubeconfig()).at(self.kubeconfig())?;
         Ok(inside
             .lines()

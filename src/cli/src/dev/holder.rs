@@ -20,7 +20,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
 use super::cluster::Cluster;
-use super::{egress, host_side, isolate};
+use super::{egress, host_side, isolate, members};
 
 pub const NAME: &str = "coracle-dev";
 /// A request is one byte, which says how to stop the running daemon. The answer is one byte too, if the new one is ready.
@@ -65,6 +65,7 @@ pub fn main() -> anyhow::Result<i32> {
     lock.lock()?;
     nix::unistd::setsid()?;
     let program = std::env::current_exe()?;
+    let lan = members::open_lan(&cluster)?.zip(settings.number);
     isolate::process(&cluster, &settings).context("cannot isolate the cluster")?;
     // Each connection to a published port takes two descriptors, and the usual soft limit is 1024.
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
@@ -72,7 +73,11 @@ pub fn main() -> anyhow::Result<i32> {
     crate::block_on(async {
         host_side::serve(&cluster, settings.offline)?;
         let egress = settings.egress.then(egress::prepare).transpose()?;
-        isolate::network().await.context("cannot make the cluster's network")?;
+        let plugged = match lan {
+            Some((lan, number)) => members::plug_in(&lan, number).await,
+            None => isolate::network().await,
+        };
+        plugged.context("cannot make the cluster's network")?;
         if let Some(egress) = egress {
             egress.await?;
         }
@@ -83,7 +88,8 @@ pub fn main() -> anyhow::Result<i32> {
         let (api, exits) = (std::io::stdout().as_fd().try_clone_to_owned()?, signal(SignalKind::child())?);
         let mut holder = Holder {
             program,
-            arguments: settings.server_arguments,
+            arguments: [vec![if settings.is_agent { "agent" } else { "server" }.into()], settings.server_arguments]
+                .concat(),
             host_side: (!settings.offline).then(|| cluster.0.clone()),
             api,
             notify: UnixDatagram::from_std(notify)?,
@@ -157,7 +163,7 @@ impl Holder {
     async fn start(&mut self) -> bool {
         let spawn = || {
             let mut command = std::process::Command::new(&self.program);
-            command.arg("server").args(&self.arguments).env("NOTIFY_SOCKET", format!("@{NOTIFY_NAME}"));
+            command.args(&self.arguments).env("NOTIFY_SOCKET", format!("@{NOTIFY_NAME}"));
             command.envs(self.host_side.iter().map(|folder| (coracle_apiserver::host_loopback::VARIABLE, folder)));
             command.stdin(self.api.try_clone()?).stdout(std::io::stderr()).spawn()
         };

@@ -96,7 +96,7 @@ pub fn warn_of_limits(settings: &Settings, why_single: Option<&str>) {
 }
 
 pub fn start(cluster: &Cluster) -> anyhow::Result<()> {
-    let ((_turn, mut settings), name) = (cluster.take_turn()?, cluster.name());
+    let ((_turn, mut settings), name) = (cluster.take_turn()?, cluster.full_name());
     if cluster.holder().is_ok() {
         return crate::print(format!("The dev cluster {name} is running already\n"));
     }
@@ -105,7 +105,10 @@ pub fn start(cluster: &Cluster) -> anyhow::Result<()> {
         !settings.server_arguments.is_empty(),
         "the settings of the dev cluster {name} are damaged; remove it with `coracle dev down {name}`"
     );
-    users::enter_as_before(settings.ids.as_ref())?;
+    match cluster.first() {
+        Some(first) => users::join(first.holder()?)?,
+        None => users::enter_as_before(settings.ids.as_ref())?,
+    }
     check(cluster, &settings)?;
     end(cluster)?;
     let former_port = settings.host_port;
@@ -115,12 +118,16 @@ pub fn start(cluster: &Cluster) -> anyhow::Result<()> {
         kubeconfig::refresh(cluster, &settings);
     }
     launched?;
+    for member in cluster.members()? {
+        end(&member).and_then(|()| launch(&member, &mut member.settings()?))?;
+    }
     warn_of_limits(&settings, None);
     crate::print(format!("The dev cluster {name} is up again\n"))
 }
 
 pub fn stop(cluster: &Cluster, grace: Duration) -> anyhow::Result<()> {
     let _turn = cluster.take_turn()?;
+    cluster.members()?.iter().try_for_each(|member| stop(member, grace))?;
     if let Ok(holder) = cluster.holder() {
         // Broken off halfway, this would leave a cluster that looks alive.
         SigSet::from_iter([SIGHUP, SIGINT, SIGTERM]).thread_block()?;
@@ -152,6 +159,7 @@ pub fn down(cluster: &Cluster) -> anyhow::Result<()> {
 }
 
 pub fn remove(cluster: &Cluster) -> anyhow::Result<()> {
+    cluster.members()?.iter().try_for_each(remove)?;
     end(cluster)?;
     kubeconfig::withdraw(cluster, &cluster.settings()?);
     // The settings go last, so that a removal that fails can be tried again.
@@ -171,7 +179,8 @@ fn daemon_of(holder: i32) -> Option<i32> {
     let is_it = |process: &&std::path::PathBuf| {
         let read = |file| fs::read(process.join(file)).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         read("status").is_ok_and(|status| status.contains(&format!("\nPPid:\t{holder}\n")))
-            && read("cmdline").is_ok_and(|words| words.split('\0').nth(1) == Some("server"))
+            && read("cmdline")
+                .is_ok_and(|words| words.split('\0').nth(1).is_some_and(|role| ["server", "agent"].contains(&role)))
     };
     files::name_of(files::list(Path::new("/proc")).ok()?.iter().find(is_it)?).parse().ok()
 }

@@ -10,6 +10,7 @@ mod host_side;
 mod isolate;
 mod kubeconfig;
 mod lifecycle;
+mod members;
 mod ports;
 mod relay;
 mod up;
@@ -33,6 +34,8 @@ const DEFAULT_NAME: &str = "default";
 pub enum Command {
     /// Start a cluster, and wait until it takes pods
     Up(up::Options),
+    /// Add a machine to a cluster; other commands then take NAME/MACHINE
+    Add(members::Options),
     /// Run a command on the cluster's network, with KUBECONFIG set
     Exec {
         name: Cluster,
@@ -115,14 +118,22 @@ pub fn helper(program: &str) -> Option<fn() -> anyhow::Result<i32>> {
 pub fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Up(options) => up::run(options),
+        Command::Add(options) => members::run(options),
         Command::Exec { name, command } => exec(&name, &command),
         Command::Import { name, archive } => {
             users::enter_as_before(name.settings()?.ids.as_ref())?;
-            crate::image::import(&crate::server::image_store(&name.data_dir()), archive)
+            let machines = [name.clone()].into_iter().chain(name.members()?);
+            crate::image::import(
+                &Vec::from_iter(machines.map(|it| crate::server::image_store(&it.data_dir()))),
+                archive,
+            )
         }
         Command::Restart { name, kill } => holder::start_daemon(&name, kill, name.log_size()),
         Command::Stop { name, grace_period } => lifecycle::stop(&name, Duration::from_secs(grace_period.into())),
         Command::Start { name } => lifecycle::start(&name),
+        Command::Publish { name, .. } if name.first().is_some() => {
+            anyhow::bail!("ports lead to the first machine; leave out the slash")
+        }
         Command::Publish { name, ports } => ports::publish(&name, ports),
         Command::Unpublish { name, ports } => ports::unpublish(&name, ports),
         Command::Cache(command) => cache::run(command),
@@ -159,15 +170,17 @@ fn exec(cluster: &Cluster, command: &[OsString]) -> anyhow::Result<()> {
 }
 
 fn list() -> anyhow::Result<()> {
-    let clusters = Cluster::all()?;
-    let width = clusters.iter().map(|cluster| cluster.name().len()).max().unwrap_or(0).max(4);
+    let with_members = |first: Cluster| first.members().map(|members| [vec![first], members].concat());
+    let clusters = Cluster::all()?.into_iter().map(with_members).collect::<Result<Vec<_>, _>>()?.concat();
+    let width = clusters.iter().map(|cluster| cluster.full_name().len()).max().unwrap_or(0).max(4);
     let mut table = format!("{:width$}  STATE    API\n", "NAME");
     for cluster in clusters {
         let (state, url) = match cluster.holder().and_then(|_| cluster.settings()) {
+            Ok(settings) if settings.is_agent => ("running", "-".into()),
             Ok(settings) => ("running", settings.host_url()),
             Err(_) => ("stopped", "-".into()),
         };
-        table += &format!("{:width$}  {state}  {url}\n", cluster.name());
+        table += &format!("{:width$}  {state}  {url}\n", cluster.full_name());
     }
     crate::print(table)
 }

@@ -10,7 +10,7 @@ use coracle_host::files::{self, At};
 use super::cluster::{Cluster, Settings, user_folder};
 use super::ports::{self, Port};
 use super::volumes::Volume;
-use super::{DEFAULT_NAME, kubeconfig, lifecycle, users};
+use super::{DEFAULT_NAME, kubeconfig, lifecycle, members, users};
 use crate::server;
 
 #[derive(clap::Args)]
@@ -23,6 +23,9 @@ pub struct Options {
     /// Run the API and the controllers, with no node
     #[arg(long)]
     no_node: bool,
+    /// Add this many agents, named agent-1 and so on
+    #[arg(long, value_name = "N", default_value_t = 0, conflicts_with = "api_only", value_parser = clap::value_parser!(u8).range(..=i64::from(members::MAX_MEMBERS)))]
+    agents: u8,
     /// Keep image pulls and DNS inside the cluster's own network too
     #[arg(long)]
     offline: bool,
@@ -43,23 +46,31 @@ pub struct Options {
     server_flags: Vec<String>,
 }
 
+fn path(path: PathBuf) -> anyhow::Result<String> {
+    path.into_os_string().into_string().ok().context("CORACLE_DEV_HOME is not UTF-8")
+}
+
+/// For a server or an agent.
+pub fn machine_arguments(machine: &Cluster, offline: bool, is_rootless: bool) -> anyhow::Result<Vec<String>> {
+    let mut arguments = vec![
+        format!("--data-dir={}", path(machine.data_dir())?),
+        format!("--node-name={}", machine.name()),
+        "--listen-on-stdin".into(),
+        // Loading a profile would change the host.
+        "--kubelet-arg=apparmor-default=false".into(),
+        if offline { "--resolv-conf=/dev/null".into() } else { format!("--host-side={}", path(machine.0.clone())?) },
+    ];
+    // The machine's own file may hold logins, and be root's alone.
+    if let Some(folder) = user_folder("XDG_CONFIG_HOME", ".config").filter(|_| is_rootless) {
+        arguments.push(format!("--private-registry={}", path(folder.join("coracle/registries.yaml"))?));
+    }
+    Ok(arguments)
+}
+
 impl Options {
     fn server_arguments(&self) -> anyhow::Result<Vec<String>> {
-        let cluster = &self.name;
-        let path = |path: PathBuf| path.into_os_string().into_string().ok().context("CORACLE_DEV_HOME is not UTF-8");
-        let mut arguments = vec![
-            format!("--data-dir={}", path(cluster.data_dir())?),
-            format!("--write-kubeconfig={}", path(cluster.kubeconfig())?),
-            format!("--node-name={}", cluster.name()),
-            "--listen-on-stdin".into(),
-            // Loading a profile would change the host.
-            "--kubelet-arg=apparmor-default=false".into(),
-            if self.offline {
-                "--resolv-conf=/dev/null".into()
-            } else {
-                format!("--host-side={}", path(cluster.0.clone())?)
-            },
-        ];
+        let mut arguments = machine_arguments(&self.name, self.offline, !nix::unistd::geteuid().is_root())?;
+        arguments.push(format!("--write-kubeconfig={}", path(self.name.kubeconfig())?));
         arguments.extend((self.api_only || self.no_node).then(|| "--disable-agent".into()));
         arguments.extend(
             ["--disable-controller-manager", "--disable-scheduler"]
@@ -76,6 +87,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     // For `--help`, and the usual complaint about a flag.
     let flags = server::config::Flags::augment_args(clap::Command::new("coracle server"));
     flags.no_binary_name(true).get_matches_from(&server_arguments);
+    ensure!(cluster.0.parent() == Some(&super::cluster::home()?), "`coracle dev add` starts a further machine");
     let server = server::config::load(server_arguments.iter().map(Into::into).collect())?;
     server.check()?;
     let is_in_place = server.data_dir == cluster.data_dir() && server.write_kubeconfig == cluster.kubeconfig();
@@ -118,6 +130,9 @@ pub fn run(options: Options) -> anyhow::Result<()> {
         cluster.save(&settings)?;
         let _turn = cluster.take_turn()?;
         lifecycle::launch(cluster, &mut settings)?;
+        for number in 1..=options.agents {
+            members::add(&cluster.member(&format!("agent-{number}")), true, Vec::new())?;
+        }
         merge_into.as_ref().map_or(Ok(()), |file| kubeconfig::merge(cluster, &mut settings, file))
     };
     start().inspect_err(|_| _ = lifecycle::remove(cluster))?;

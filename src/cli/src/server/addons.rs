@@ -7,14 +7,13 @@ use coracle_addons::ingress::{self, Ingress};
 use coracle_addons::load_balancer::{self, LoadBalancers};
 use coracle_addons::local_path::{self, LocalPath};
 use coracle_addons::manifests::Manifests;
-use coracle_addons::metrics::{self, Metrics};
-use coracle_api::{Status, User};
-use coracle_apiserver::{Api, Provider};
+use coracle_api::User;
+use coracle_apiserver::Api;
 use coracle_client::{Caches, driver};
 use coracle_host::tasks::Tasks;
-use serde_json::Value;
 
-use super::{Identity, Options};
+use super::node_services::AllNodes;
+use super::{Identity, Options, Running};
 
 /// k3s's names. Coracle installs no RuntimeClasses, so there `runtimes` is always off.
 const BUILT_IN: [&str; 6] = ["coredns", "local-storage", "metrics-server", "runtimes", "servicelb", "traefik"];
@@ -59,18 +58,14 @@ pub(super) fn start_helm(options: &Options, api: &Arc<Api>, tasks: &Tasks) -> an
     Ok(())
 }
 
-/// Those that need a node.
-pub(super) async fn start(
-    options: &Options,
-    identity: &Identity,
-    api: &Arc<Api>,
-    caches: &Caches,
-    tasks: &Tasks,
-) -> anyhow::Result<()> {
-    let client = api.client(User::new("system:apiserver", &[User::MASTERS]), "coracle");
-    let [has_ingress, has_storage] = ["traefik", "local-storage"].map(|name| !options.is_disabled(name));
-    let classes =
-        tokio::join!(ingress::settle_class(&*client, has_ingress), local_path::settle_class(&*client, has_storage));
+/// The default classes of what is on, and the ingress, which runs on the server's own node.
+pub(super) async fn start_ingress(server: &Running, identity: &Identity, caches: &Caches) -> anyhow::Result<()> {
+    let (Running { options, api, tasks, .. }, client) = (server, server.client());
+    let has_ingress = !options.is_disabled("traefik") && !options.disable_agent;
+    let has_storage = !options.is_disabled("local-storage");
+    let ingress_class =
+        async { if options.disable_agent { Ok(()) } else { ingress::settle_class(&*client, has_ingress).await } };
+    let classes = tokio::join!(ingress_class, local_path::settle_class(&*client, has_storage));
     // Whatever refused the write can be put right only through a server that is up.
     classes.0.and(classes.1).unwrap_or_else(|error| tracing::error!("cannot set up a default class: {error:#}"));
     if has_ingress {
@@ -89,32 +84,25 @@ pub(super) async fn start(
     } else {
         crate::appliance::keeper().release(&ingress::PORTS);
     }
-    if has_storage {
-        let root = options.addons.storage_root(&options.data_dir)?;
-        LocalPath { root, node_name: identity.name.clone(), client: client.clone(), caches: caches.clone() }
-            .start(tasks);
-    }
-    if !options.is_disabled("servicelb") {
-        driver::start(Arc::new(LoadBalancers { is_listened_on: load_balancer::is_listened_on }), client, caches, tasks);
-    }
     Ok(())
 }
 
-struct MetricsApi(Metrics);
-
-#[async_trait::async_trait]
-impl Provider for MetricsApi {
-    fn discovery(&self) -> Value {
-        metrics::discovery()
+/// Those that work through all the nodes.
+pub(super) fn start_for_nodes(server: &Running, nodes: AllNodes, caches: &Caches) {
+    let (Running { options, api, tasks, .. }, nodes) = (server, Arc::new(nodes));
+    if !options.is_disabled("local-storage") {
+        let usual_node = nodes.own.as_ref().map(|(name, _)| name.clone());
+        LocalPath { usual_node, folders: nodes.clone(), client: server.client(), caches: caches.clone() }.start(tasks);
     }
-
-    async fn answer(&self, path: &str, query: &str) -> Result<Value, Status> {
-        self.0.answer(path, query).await
+    if !options.is_disabled("servicelb") {
+        driver::start(
+            Arc::new(LoadBalancers { is_listened_on: load_balancer::is_listened_on }),
+            server.client(),
+            caches,
+            tasks,
+        );
     }
-}
-
-pub(super) fn serve_metrics(options: &Options, api: &Api, metrics: Metrics) {
     if !options.is_disabled("metrics-server") {
-        api.provide(Arc::new(MetricsApi(metrics)));
+        api.provide(nodes);
     }
 }

@@ -2,17 +2,20 @@
 
 use std::sync::{Arc, OnceLock};
 
+use coracle_agents::Agents;
+use coracle_api::User;
 use coracle_api::time::Timestamp;
 use coracle_apiserver::Api;
+use coracle_client::Client;
 use coracle_host::tasks::Tasks;
 use coracle_kubelet::Kubelet;
 use serde_json::{Value, json};
 
 use super::Options;
 use super::certificates::Certificates;
+use super::joining::Tokens;
 use super::snapshots::Snapshots;
-use crate::admin::{Request, SOCKET};
-use crate::ipc;
+use crate::admin::{self, Request};
 use crate::status::Report;
 
 /// A server's parts.
@@ -22,18 +25,21 @@ pub struct Running {
     pub api: Arc<Api>,
     pub certificates: Arc<Certificates>,
     pub snapshots: Arc<Snapshots>,
+    pub tokens: Tokens,
+    pub agents: Arc<Agents>,
     pub kubelet: OnceLock<Arc<Kubelet>>,
     pub tasks: Tasks,
 }
 
 impl Running {
     pub fn serve_commands(self: &Arc<Self>) -> anyhow::Result<()> {
-        let (listener, own) = (ipc::listen(&self.options.server_folder(), SOCKET)?, self.clone());
-        self.tasks.spawn("admin-socket", move || {
-            let (listener, own) = (listener.try_clone(), own.clone());
-            async move { ipc::serve(listener?, move |request| own.clone().answer(request)).await }
-        });
-        Ok(())
+        let own = self.clone();
+        admin::serve(&self.options.server_folder(), &self.tasks, move |request| own.clone().answer(request))
+    }
+
+    /// With every right.
+    pub fn client(&self) -> Arc<dyn Client> {
+        self.api.client(User::new("system:apiserver", &[User::MASTERS]), "coracle")
     }
 
     async fn answer(self: Arc<Self>, request: Request) -> anyhow::Result<Value> {
@@ -43,6 +49,7 @@ impl Running {
             Request::Report => serde_json::to_value(Report::of(&self))?,
             Request::RotateCertificates(leaves) => json!(self.certificates.renew(&leaves)?),
             Request::SaveSnapshot { name, folder } => serde_json::to_value(self.snapshots.save(name, folder).await?)?,
+            Request::Token(command) => crate::token::answer(&self, command).await?.into(),
             Request::StopPods => match self.kubelet.get() {
                 Some(kubelet) => json!(kubelet.stop_pods().await?),
                 None if self.options.disable_agent => Value::Null,

@@ -144,7 +144,7 @@ impl Certificates {
         }
     }
 
-    fn hosts(&self, leaf: Leaf) -> Vec<String> {
+    pub fn hosts(&self, leaf: Leaf) -> Vec<String> {
         let network = &self.options.network;
         let mut hosts = BTreeSet::from(["localhost", "127.0.0.1", "::1", &self.identity.name].map(String::from));
         hosts.extend(self.identity.all.borrow().iter().map(ToString::to_string));

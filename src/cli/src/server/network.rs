@@ -10,9 +10,10 @@ use coracle_client::{Caches, Client, DeleteOptions, Request, Verb};
 use coracle_host::tasks::Tasks;
 use coracle_network::nft::Monitor;
 use coracle_network::policy::{self, Enforcer};
-use coracle_network::{RoutedPods, dns, host, proxy};
+use coracle_network::{RoutedPods, dns, host, nodes, proxy};
 use serde_json::json;
 
+use super::node::{Access, Warner};
 use super::{Identity, Options};
 use crate::dev::HostSide;
 
@@ -34,27 +35,57 @@ pub(super) async fn pods(options: &Options, identity: &Identity, caches: &Caches
     RoutedPods::new(network.pod_ranges(), policies).await
 }
 
-/// `pods` must have adopted those that run. `warn` gets what is wrong with the machine's firewall.
+/// `pods` must have adopted those that run.
 pub(super) async fn start(
-    options: &Options,
+    options: &Arc<Options>,
     identity: &Identity,
     pods: &Arc<RoutedPods>,
-    warn: Arc<dyn Fn(String) + Send + Sync>,
-    caches: &Caches,
+    warner: &Warner,
+    access: &Access,
     tasks: &Tasks,
 ) -> anyhow::Result<()> {
     let (network, monitor) = (&options.network, Monitor::default());
-    let config = proxy::Config {
-        node_name: identity.name.clone(),
-        cluster_ranges: network.cluster_cidr.clone(),
-        node_services: Vec::from_iter(dns_listener(options).map(|listener| (dns_service(), listener))),
+    let (name, caches) = (identity.name.clone(), access.caches.clone());
+    let services = start_services(options.clone(), name.clone(), caches, monitor.clone(), tasks.clone());
+    if access.has_api {
+        tokio::try_join!(services, pods.keep_rules(true, &monitor, tasks))?;
+    } else {
+        pods.keep_rules(false, &monitor, tasks).await?;
+        let tasks = tasks.clone();
+        tokio::spawn(
+            async move { tasks.report("service-network", services.await.err().map(|why| format!("{why:#}"))) },
+        );
+    }
+    let config = nodes::Config {
+        node_name: name,
+        ranges: network.pod_ranges(),
+        backend: if network.flannel_backend == "vxlan" { nodes::Backend::Vxlan } else { nodes::Backend::Routes },
+        mtu: network.node_mtu,
+        warn: warner.about("NodeNetworkProblem"),
     };
-    let proxy =
-        async { if network.disable_kube_proxy { Ok(()) } else { proxy::start(config, caches, &monitor, tasks).await } };
-    tokio::try_join!(proxy, pods.keep_rules(&monitor, tasks), start_dns(options, caches, tasks))?;
+    nodes::start(config, &access.caches, &monitor, tasks);
     monitor.start(tasks);
-    host::firewall::watch(network.cluster_cidr.clone(), &monitor, warn, tasks);
+    host::firewall::watch(network.cluster_cidr.clone(), &monitor, warner.about("FirewallDropsPodTraffic"), tasks);
     Ok(())
+}
+
+/// The proxy and DNS. It waits until the Services are known.
+async fn start_services(
+    options: Arc<Options>,
+    node_name: String,
+    caches: Caches,
+    monitor: Monitor,
+    tasks: Tasks,
+) -> anyhow::Result<()> {
+    let config = proxy::Config {
+        node_name,
+        cluster_ranges: options.network.cluster_cidr.clone(),
+        node_services: Vec::from_iter(dns_listener(&options).map(|listener| (dns_service(), listener))),
+    };
+    let proxy = async {
+        if options.network.disable_kube_proxy { Ok(()) } else { proxy::start(config, &caches, &monitor, &tasks).await }
+    };
+    tokio::try_join!(proxy, start_dns(&options, &caches, &tasks)).map(drop)
 }
 
 async fn start_dns(options: &Options, caches: &Caches, tasks: &Tasks) -> anyhow::Result<()> {

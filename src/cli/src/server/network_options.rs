@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use anyhow::{bail, ensure};
 use coracle_network::{Family, PodRanges, host, nth_address};
@@ -25,7 +26,7 @@ pub struct NetworkOptions {
     pub cluster_domain: String,
     /// The node's address, or one of each family [default: that of the default route]
     #[arg(short = 'i', long, value_delimiter = ',')]
-    node_ip: Vec<IpAddr>,
+    pub node_ip: Vec<IpAddr>,
     /// The node's address as the world outside sees it; load balancers list it
     #[arg(long, value_delimiter = ',')]
     pub node_external_ip: Vec<IpAddr>,
@@ -47,6 +48,20 @@ pub struct NetworkOptions {
     /// Enforce no NetworkPolicies
     #[arg(long)]
     pub disable_network_policy: bool,
+    /// How pods' packets travel between nodes: vxlan, or host-gw for plain routes on one link
+    #[arg(long, default_value = "vxlan", value_parser = backend)]
+    pub flannel_backend: String,
+    /// The MTU of the network between the nodes [default: as the routes say, and checked by ping]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(700..=9000))]
+    pub node_mtu: Option<u32>,
+    /// The node's share of the pod ranges, where the cluster has handed it out.
+    #[arg(skip)]
+    assigned: OnceLock<Vec<IpNet>>,
+}
+
+fn backend(text: &str) -> Result<String, &'static str> {
+    let why = "the built-in network is vxlan or host-gw, and does not encrypt; for that, run the nodes over a VPN and name its link with --flannel-iface";
+    ["vxlan", "host-gw"].contains(&text).then(|| text.into()).ok_or(why)
 }
 
 pub fn range(text: &str) -> Result<IpNet, &'static str> {
@@ -113,12 +128,27 @@ impl NetworkOptions {
         self.cluster_dns.unwrap_or(nth_address(self.service_cidr[0], 10))
     }
 
-    /// The server's own node has the first /24 or /64 of each of the cluster's ranges.
+    /// Gives the node the ranges of its Node object.
+    pub fn assign(&self, ranges: &[String]) -> anyhow::Result<()> {
+        let ranges = ranges.iter().map(|range| range.parse()).collect::<Result<Vec<IpNet>, _>>()?;
+        let fits = ranges.len() == self.cluster_cidr.len()
+            && ranges.iter().zip(&self.cluster_cidr).all(|(own, all)| all.contains(own));
+        ensure!(
+            fits,
+            "the node's pod ranges {ranges:?} are not within --cluster-cidr {:?}; delete the Node, and join again",
+            self.cluster_cidr
+        );
+        self.assigned.get_or_init(|| ranges);
+        Ok(())
+    }
+
+    /// A node that has been assigned none has the first /24 or /64 of each of the cluster's ranges.
     pub fn pod_ranges(&self) -> PodRanges {
         let first_block = |range: &IpNet| {
             IpNet::new_assert(range.network(), range.prefix_len().max(if range.addr().is_ipv4() { 24 } else { 64 }))
         };
-        PodRanges { cluster: self.cluster_cidr.clone(), node: self.cluster_cidr.iter().map(first_block).collect() }
+        let node = self.assigned.get().cloned().unwrap_or_else(|| self.cluster_cidr.iter().map(first_block).collect());
+        PodRanges { cluster: self.cluster_cidr.clone(), node }
     }
 
     /// One for each of the cluster's families. With no network at all, it is the address that pods use for the node.

@@ -90,6 +90,8 @@ pub struct Options {
     #[arg(long)]
     pub disable_scheduler: bool,
     #[command(flatten)]
+    pub join: super::joining::JoinOptions,
+    #[command(flatten)]
     pub snapshots: super::snapshots::SnapshotOptions,
     #[command(flatten)]
     pub logs: crate::logging::LogOptions,
@@ -133,7 +135,22 @@ pub(super) fn dns_name(text: &str) -> Result<String, String> {
 }
 
 impl Options {
+    pub fn check_agent(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(self.join.server.is_some(), "an agent needs --server https://HOST:6443, or CORACLE_URL");
+        let has_joined = self.data_dir.join("agent/joined.json").exists();
+        anyhow::ensure!(
+            self.join.token()?.is_some() || has_joined,
+            "an agent needs --token, or CORACLE_TOKEN; server/node-token in the server's data folder holds it"
+        );
+        self.node.settings(&self.data_dir).map(drop)
+    }
+
     pub fn check(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            self.join.server.is_none() && !self.join.start_last_pods,
+            "--server and --start-last-pods are for `coracle agent`; servers share a cluster through --datastore-endpoint"
+        );
+        self.join.token().and(self.join.agent_token())?;
         self.network.check()?;
         let is_foreign = |address: &IpAddr| address.is_ipv4() != self.network.service_cidr[0].addr().is_ipv4();
         if let Some(address) = self.advertise_address.filter(is_foreign) {

@@ -54,11 +54,18 @@ pub fn claim(options: &Options) -> anyhow::Result<(File, Vec<TcpListener>)> {
     if options.listen_on_stdin {
         listeners.push(std::io::stdin().as_fd().try_clone_to_owned()?.into());
     }
-    // Files that pods read must not depend on the mask of whoever started the server.
+    Ok((existing.map_or_else(lock, Ok)?, listeners))
+}
+
+/// Sets what a daemon must not inherit, and starts its log.
+pub fn prepare_process(options: &Options) -> anyhow::Result<()> {
+    // Files that pods read must not depend on the mask of whoever started the daemon.
     nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
     // Each watch and each pod takes descriptors, and the usual soft limit is 1024.
     let limit = nix::sys::resource::Resource::RLIMIT_NOFILE;
     let (_, most) = nix::sys::resource::getrlimit(limit)?;
     nix::sys::resource::setrlimit(limit, most, most).ok();
-    Ok((existing.map_or_else(lock, Ok)?, listeners))
+    options.logs.start()?;
+    options.notes.iter().for_each(|note| tracing::warn!("{note}"));
+    Ok(())
 }

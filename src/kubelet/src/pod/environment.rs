@@ -199,7 +199,9 @@ impl Sources<'_> {
     /// The variables that Docker's links had. The API's own Service is always among them.
     async fn service_links(&self) -> Vec<(String, String)> {
         let cache = self.kubelet.caches.of(Service::resource());
-        cache.synced().await;
+        if self.kubelet.config.has_api || !crate::static_pods::is_static(self.pod) {
+            cache.synced().await;
+        }
         let mut services = Vec::from_iter(cache.get(&Key::new("default", "kubernetes")));
         if self.pod.spec.or_empty().enable_service_links != Some(false) {
             services.extend(cache.list(&self.pod.meta().key.namespace));

@@ -15,7 +15,7 @@ use axum::response::{IntoResponse, Response};
 use coracle_api::Status;
 use coracle_client::NodeApi;
 use coracle_host::session::Socket;
-use coracle_pki::{Authority, ClientVerifier, Presented};
+use coracle_pki::{ClientVerifier, Presented};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
@@ -44,12 +44,12 @@ struct Front {
     room: Arc<Semaphore>,
 }
 
-/// Serves until the kubelet's tasks stop. `clients` is the authority whose certificates name users.
+/// Serves until the kubelet's tasks stop. `clients` is the authority, in PEM, whose certificates name users.
 pub fn serve(
     kubelet: &Arc<Kubelet>,
     listener: TcpListener,
     certificate: &Arc<Presented>,
-    clients: &Authority,
+    clients: &str,
 ) -> anyhow::Result<()> {
     let front = Arc::new(Front {
         kubelet: kubelet.clone(),

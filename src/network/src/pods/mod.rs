@@ -62,9 +62,14 @@ impl RoutedPods {
         Ok(Arc::new(Self { links, ranges, leases, tables: tables.into(), policies }))
     }
 
-    /// Returns once the rules are in place.
-    pub async fn keep_rules(self: &Arc<Self>, monitor: &Monitor, tasks: &Tasks) -> anyhow::Result<()> {
-        tokio::try_join!(self.sync_tables(), self.sync_policies())?;
+    /// Returns once the rules are in place; those of policies only if the API `is_at_hand`.
+    pub async fn keep_rules(
+        self: &Arc<Self>,
+        is_at_hand: bool,
+        monitor: &Monitor,
+        tasks: &Tasks,
+    ) -> anyhow::Result<()> {
+        tokio::try_join!(self.sync_tables(), async { if is_at_hand { self.sync_policies().await } else { Ok(()) } })?;
         let (pods, monitor) = (self.clone(), monitor.clone());
         tasks.spawn("pod-network", move || pods.clone().follow(monitor.clone()));
         Ok(())

@@ -3,10 +3,12 @@
 mod rules;
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
+use anyhow::Context;
 use coracle_api::access::OrEmpty;
-use coracle_api::types::core::v1::{Namespace, Pod};
+use coracle_api::types::core::v1::{Namespace, Node, Pod};
 use coracle_api::{Resource, Typed, View, pod};
 use coracle_client::{Cache, Caches, Subscription};
 use rules::{Member, World};
@@ -19,6 +21,9 @@ use crate::pods::{Lease, Leases};
 pub const INGRESS_MARK: u32 = 0x2000;
 const MIRROR: &str = "kubernetes.io/config.mirror";
 
+const SERVER_ROLE: &str = "node-role.kubernetes.io/control-plane";
+const CATCH_UP_LIMIT: Duration = Duration::from_secs(30);
+
 /// The built-in DNS server.
 #[derive(Clone, Copy)]
 pub struct Dns {
@@ -30,38 +35,56 @@ pub struct Enforcer {
     node_name: String,
     dns: Option<Dns>,
     caches: Caches,
-    /// Policies, pods and namespaces.
-    inputs: Arc<[Arc<Cache>]>,
+    policies: Followed,
+    /// Pods, namespaces and nodes. An agent fetches them only once there is a policy.
+    world: OnceLock<Followed>,
     changed: Arc<Notify>,
     table: Mutex<Table>,
+}
+
+struct Followed {
+    caches: Arc<[Arc<Cache>]>,
     _subscriptions: Vec<Subscription>,
+}
+
+impl Followed {
+    fn new(caches: Arc<[Arc<Cache>]>, listener: impl Fn() + Clone + Send + Sync + 'static) -> Self {
+        let subscribe = |cache: &Arc<Cache>| {
+            let listener = listener.clone();
+            cache.subscribe(move |_| listener())
+        };
+        Self { _subscriptions: caches.iter().map(subscribe).collect(), caches }
+    }
 }
 
 impl Enforcer {
     pub fn new(node_name: &str, dns: Option<Dns>, caches: &Caches) -> Self {
-        let resources =
-            [Resource::named("networking.k8s.io/v1", "networkpolicies"), Pod::resource(), Namespace::resource()];
-        let (inputs, changed) = (resources.map(|resource| caches.of(resource)), Arc::new(Notify::new()));
-        let subscribe = |cache: &Arc<Cache>| {
-            let (changed, policies) = (changed.clone(), Arc::downgrade(&inputs[0]));
-            let is_policy = Arc::ptr_eq(cache, &inputs[0]);
-            cache.subscribe(move |_| {
-                if is_policy || policies.upgrade().is_some_and(|policies| policies.count() > 0) {
-                    changed.notify_one();
-                }
-            })
-        };
-        let (_subscriptions, table) =
-            (inputs.iter().map(subscribe).collect(), Table::new("inet", "coracle-policy").into());
+        let (policies, changed) =
+            (caches.of(Resource::named("networking.k8s.io/v1", "networkpolicies")), Arc::new(Notify::new()));
+        let notifier = changed.clone();
         Self {
             node_name: node_name.to_owned(),
             dns,
             caches: caches.clone(),
-            inputs: inputs.into(),
+            policies: Followed::new([policies].into(), move || notifier.notify_one()),
+            world: OnceLock::new(),
             changed,
-            table,
-            _subscriptions,
+            table: Table::new("inet", "coracle-policy").into(),
         }
+    }
+
+    fn world(&self) -> &Followed {
+        self.world.get_or_init(|| {
+            let caches = [Pod::resource(), Namespace::resource(), Node::resource()].map(|it| self.caches.of(it));
+            let (changed, policies) = (self.changed.clone(), self.policies.caches[0].clone());
+            Followed::new(caches.into(), move || _ = (policies.count() > 0).then(|| changed.notify_one()))
+        })
+    }
+
+    async fn caught_up<'a>(&self, followed: &'a Followed) -> anyhow::Result<&'a [Arc<Cache>]> {
+        let waited = tokio::time::timeout(CATCH_UP_LIMIT, self.caches.caught_up(&followed.caches)).await;
+        waited.context("the network policies cannot be applied until a server answers")??;
+        Ok(&followed.caches)
     }
 
     pub(crate) async fn changed(&self) {
@@ -79,8 +102,8 @@ impl Enforcer {
     /// When this returns, the rules hold for every lease and every write so far.
     pub(crate) async fn sync(&self, leases: &parking_lot::Mutex<Leases>) -> anyhow::Result<()> {
         let mut table = self.table.lock().await;
-        self.caches.caught_up(&self.inputs).await?;
-        let policies: Vec<_> = self.inputs[0].list("").iter().map(|policy| policy.value()).collect();
+        let policies: Vec<_> =
+            self.caught_up(&self.policies).await?[0].list("").iter().map(|policy| policy.value()).collect();
         if policies.is_empty() {
             // A kernel that has no tables of both families needs none removed.
             let was_known = table.is_known();
@@ -89,7 +112,10 @@ impl Enforcer {
                 .await
                 .or_else(|it| if was_known { Err(it) } else { Ok(()) });
         }
-        let (leases, pods, namespaces) = (leases.lock().all(), self.inputs[1].views::<Pod>(), self.inputs[2].list(""));
+        let known = self.caught_up(self.world()).await?;
+        let (leases, pods, namespaces) = (leases.lock().all(), known[0].views::<Pod>(), known[1].list(""));
+        let mut servers = known[2].views::<Node>();
+        servers.retain(|node| node.meta().labels.contains_key(SERVER_ROLE));
         let members: Vec<_> = pods.iter().filter_map(|pod| self.member(pod, &leases)).collect();
         let is_known = |lease: &&Lease| members.iter().any(|member| member.link == Some(&lease.link));
         let world = World {
@@ -97,6 +123,7 @@ impl Enforcer {
             namespaces: namespaces.iter().map(|it| (&*it.meta.key.name, &it.meta.labels)).collect(),
             members,
             dns: self.dns,
+            ingresses: servers.iter().flat_map(|node| crate::nodes::pod_ranges(node)).map(|it| it.network()).collect(),
         };
         table.update(vec![(String::new(), rules::of(&policies, &world))]).await
     }

@@ -38,6 +38,8 @@ pub struct World<'a> {
     pub strangers: Vec<&'a str>,
     pub namespaces: HashMap<&'a str, &'a Labels>,
     pub dns: Option<Dns>,
+    /// Where the connections of other nodes' ingresses come from.
+    pub ingresses: Vec<IpAddr>,
 }
 
 /// The names that a policy has for a direction.
@@ -172,7 +174,10 @@ impl Rule<'_> {
             matches.push(vec![is_in((self.direction.peer_address)(family), &set)]);
         }
         let is_ingress = self.direction.rules == INGRESS.rules;
-        matches.extend((is_ingress && selects_system(&INGRESS_LABELS)).then(|| vec![is_marked(INGRESS_MARK)]));
+        if is_ingress && selects_system(&INGRESS_LABELS) {
+            matches.push(vec![is_marked(INGRESS_MARK)]);
+            matches.extend(self.world.ingresses.iter().map(|it| vec![is(source(Family::of(*it)), json!(it))]));
+        }
         let mut rules: Vec<_> =
             matches.into_iter().map(|tests| [tests, vec![jump(&self.name)]].concat().into()).collect();
 

@@ -4,11 +4,13 @@ mod file;
 mod foreign;
 mod kubelet_file;
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::{anyhow, ensure};
 use clap::builder::BoolishValueParser;
+use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use file::Entry;
 use foreign::Findings;
@@ -17,10 +19,21 @@ use super::Options;
 
 const DEFAULT_FILE: &str = "/etc/coracle/config.yaml";
 
-/// The flags of `coracle server`, for help and completions. [`load`] reads them.
-pub struct Flags;
+/// Beside those that only draw a note. The cluster's own options come to an agent from its server.
+const AGENT_FLAGS: &str = "alsologtostderr bind-address config data-dir debug default-local-storage-path \
+    disable-default-registry-endpoint flannel-iface help host-side listen-on-stdin kubelet-arg log log-format node-external-ip \
+    node-ip node-label node-mtu node-name node-taint private-registry resolv-conf server start-last-pods token token-file v \
+    with-node-id";
 
-impl FromArgMatches for Flags {
+fn is_for_agents(flag: &Arg) -> bool {
+    let long = flag.get_long().unwrap_or_default();
+    AGENT_FLAGS.split(' ').any(|name| name == long) || foreign::rows("server").iter().any(|row| row.name == long)
+}
+
+/// The flags of `coracle server` or `coracle agent`, for help and completions. [`load`] reads them.
+pub struct Flags<const IS_AGENT: bool>;
+
+impl<const IS_AGENT: bool> FromArgMatches for Flags<IS_AGENT> {
     fn from_arg_matches(_: &ArgMatches) -> Result<Self, clap::Error> {
         Ok(Self)
     }
@@ -30,7 +43,7 @@ impl FromArgMatches for Flags {
     }
 }
 
-impl Args for Flags {
+impl<const IS_AGENT: bool> Args for Flags<IS_AGENT> {
     fn augment_args(command: Command) -> Command {
         let foreign = foreign::rows("server").into_iter().map(|row| {
             let flag = Arg::new(row.name).long(row.name).hide(true);
@@ -39,7 +52,9 @@ impl Args for Flags {
         let is_switch = |flag: &Arg| matches!(flag.get_action(), ArgAction::SetTrue);
         let own = Options::augment_args(command)
             .mut_args(|flag| if is_switch(&flag) { switch(flag).default_value("false") } else { flag });
-        own.args(foreign).about("Run a cluster on this machine").args_override_self(true)
+        let own = own.mut_args(|flag| if IS_AGENT && !is_for_agents(&flag) { flag.hide(true) } else { flag });
+        let about = if IS_AGENT { "Join a cluster as one more node" } else { "Run a cluster on this machine" };
+        own.args(foreign).about(about).args_override_self(true)
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -58,7 +73,7 @@ pub fn switch(flag: Arg) -> Arg {
 }
 
 fn command() -> Command {
-    Flags::augment_args(Command::new("coracle server")).no_binary_name(true)
+    Flags::<false>::augment_args(Command::new("coracle server")).no_binary_name(true)
 }
 
 /// Only what is wrong, without clap's usage.
@@ -73,14 +88,35 @@ fn parse(command: &mut Command, words: &[OsString]) -> anyhow::Result<ArgMatches
 
 /// The options that `coracle server ARGUMENTS` has.
 pub fn load(arguments: Vec<OsString>) -> anyhow::Result<Options> {
+    load_with(arguments, None)
+}
+
+/// Those of `coracle agent ARGUMENTS`, in a cluster that has the `shared` ones.
+pub fn load_agent(arguments: Vec<OsString>, shared: &BTreeMap<String, Vec<String>>) -> anyhow::Result<Options> {
+    load_with(arguments, Some(shared))
+}
+
+fn load_with(mut arguments: Vec<OsString>, shared: Option<&BTreeMap<String, Vec<String>>>) -> anyhow::Result<Options> {
     let (command, mut findings) = (&mut command(), Findings::default());
     let given = parse(command, &arguments)?;
-    let entries = match given.get_one::<PathBuf>("config") {
+    let mut entries = match given.get_one::<PathBuf>("config") {
         // A dev cluster takes nothing from the machine's own server.
         _ if given.get_flag("listen_on_stdin") && !arguments.iter().any(names_a_file) => Vec::new(),
         Some(named) => file::read(named, true)?,
         None => file::read(DEFAULT_FILE.as_ref(), false)?,
     };
+    if let Some(shared) = shared {
+        for flag in command.get_arguments().filter(|flag| !is_for_agents(flag)) {
+            let (long, source) = (flag.get_long().unwrap_or_default(), given.value_source(flag.get_id().as_str()));
+            ensure!(source != Some(ValueSource::CommandLine), "--{long} is an option of the server; set it there");
+            for entry in entries.extract_if(.., |entry| names(flag).any(|name| name == entry.key)) {
+                findings
+                    .notes
+                    .push(format!("{}: {long} is an option of the server, and has no effect here", entry.origin));
+            }
+            arguments.extend(shared.get(long).into_iter().flatten().map(|value| format!("--{long}={value}").into()));
+        }
+    }
     let words = [flags_of(entries, command, &mut findings)?, arguments].concat();
     let matches = parse(command, &words)?;
     for row in foreign::rows("server") {

@@ -43,11 +43,9 @@ impl Worker {
                 ["uid", "resourceVersion"].iter().for_each(|field| _ = metadata.remove(field));
                 Request::create(Pod::resource(), pod)
             }
-            Some(mirror) if mirror.meta().deleted.is_some() => Request::delete(
-                Pod::resource(),
-                mirror.meta(),
-                DeleteOptions { grace_seconds: Some(0), ..DeleteOptions::default() },
-            ),
+            Some(mirror) if mirror.meta().deleted.is_some() => {
+                Request::delete(Pod::resource(), mirror.meta(), DeleteOptions::at_once())
+            }
             Some(mirror) if mirror.status == self.pod.status => return Ok(()),
             Some(mirror) => Request::update_status(&Pod { status: self.pod.status.clone(), ..mirror.edit() }),
         };

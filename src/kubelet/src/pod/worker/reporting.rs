@@ -33,6 +33,11 @@ impl Worker {
                     .await
                 {
                     Err(error) if error.is_conflict() || error.is_not_found() => return Ok(false),
+                    // The pod's containers must be looked after all the same.
+                    Err(error) if error.code == 503 => {
+                        self.retry_in(2);
+                        return Ok(false);
+                    }
                     written => View::of(&written?),
                 }
             };

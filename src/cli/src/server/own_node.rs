@@ -1,0 +1,110 @@
+//! What sets a server's node apart from an agent's.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::Context;
+use coracle_api::json::Json;
+use coracle_api::patch::PatchKind;
+use coracle_api::types::core::v1;
+use coracle_api::types::discovery::v1::EndpointSlice;
+use coracle_api::{Key, Typed, User};
+use coracle_client::{Caches, Client, Request, Verb};
+use coracle_host::tls::{Trust, client_config};
+use coracle_remote::tunnel::{Credentials, NodeEnd};
+use serde_json::json;
+use tokio::sync::{Notify, watch};
+
+use super::node::{self, Access, Node};
+use super::{Identity, Running};
+
+pub async fn start(server: &Running, identity: &Identity, caches: &Caches) -> anyhow::Result<Node> {
+    let Running { options, api, tasks, certificates, .. } = server;
+    let access = Access {
+        client: api.client(User::new(format!("system:node:{}", identity.name), &["system:nodes"]), "kubelet"),
+        caches: caches.clone(),
+        is_agent: false,
+        has_api: true,
+        certificate: certificates.kubelet.clone(),
+        client_authority: certificates.authorities.client.certificate_pem.clone(),
+    };
+    let node = node::start(options, identity, access, tasks).await?;
+    api.connect_node(&identity.name, coracle_kubelet::server::link(&node.kubelet));
+    server.kubelet.get_or_init(|| node.kubelet.clone());
+    open_tunnels(server, identity, &node, caches);
+    mark_as_control_plane(&*server.client(), &identity.name).await.map(|()| node)
+}
+
+/// Calls `seen` with the URLs of the cluster's servers, now and after each change. It never returns.
+pub async fn follow_servers(caches: &Caches, seen: impl Fn(Vec<String>)) {
+    let (slices, key, changed) =
+        (caches.of(EndpointSlice::resource()), Key::new("default", "kubernetes"), Arc::new(Notify::new()));
+    let (notifier, wanted) = (changed.clone(), key.clone());
+    let _subscription =
+        slices.subscribe(move |change| _ = (change.object.meta.key == wanted).then(|| notifier.notify_one()));
+    loop {
+        let slice = slices.get(&key).map(|slice| slice.value()).unwrap_or_default();
+        let addresses =
+            slice["endpoints"].items().iter().filter_map(|endpoint| endpoint["addresses"][0].text().parse().ok());
+        seen(
+            addresses
+                .map(|address| format!("https://{}", SocketAddr::new(address, slice["ports"][0]["port"].int() as u16)))
+                .collect(),
+        );
+        changed.notified().await;
+    }
+}
+
+/// Other servers reach this node as they reach an agent.
+fn open_tunnels(server: &Running, identity: &Identity, node: &Node, caches: &Caches) {
+    let (others, credentials) = (watch::Sender::<Vec<String>>::default(), watch::Sender::default());
+    let link = coracle_kubelet::server::link(&node.kubelet);
+    let end = Arc::new(NodeEnd { node: link, services: node.services.clone(), credentials: credentials.subscribe() });
+    let parts = (end, others, credentials, server.certificates.authorities.clone(), identity.clone(), caches.clone());
+    server.tasks.spawn("tunnels", move || {
+        let (end, others, credentials, authorities, identity, caches) = parts.clone();
+        async move {
+            let seen = |mut urls: Vec<String>| {
+                urls.retain(|url| *url != format!("https://{}", *identity.advertised.borrow()));
+                others.send_replace(urls);
+            };
+            let (mut company, instance) = (others.subscribe(), coracle_api::names::new_uid());
+            let renew = async {
+                while company.wait_for(|urls| !urls.is_empty()).await.is_ok() {
+                    let own =
+                        authorities.client.issue_client(&format!("system:node:{}", identity.name), "system:nodes")?;
+                    let pair = (own.certificate_pem.as_bytes(), own.key_pem.as_bytes());
+                    let tls = client_config(Trust::Only(authorities.server.certificate_pem.as_bytes()), Some(pair))?;
+                    credentials.send_replace(Some(Credentials {
+                        tls,
+                        instance: instance.clone(),
+                        password: String::new(),
+                    }));
+                    tokio::time::sleep(authorities.client.leaf_life / 2).await;
+                }
+                Ok(())
+            };
+            tokio::select! {
+                () = follow_servers(&caches, seen) => Ok(()),
+                failed = renew => failed,
+                failed = end.serve(others.subscribe()) => failed,
+            }
+        }
+    });
+}
+
+/// A node may not give itself a role, so the server does.
+async fn mark_as_control_plane(client: &dyn Client, node: &str) -> anyhow::Result<()> {
+    const ROLE: &str = "node-role.kubernetes.io/control-plane";
+    let request = |verb| Request::new(v1::Node::resource(), &Key::cluster(node), verb);
+    // Even a write that changes nothing needs the consent of webhooks, which may not be running yet.
+    if client.call(request(Verb::Get)).await?.meta.labels.contains_key(ROLE) {
+        return Ok(());
+    }
+    let patch = json!({"metadata": {"labels": {ROLE: "true"}}});
+    client
+        .call(request(Verb::Patch(PatchKind::Merge, patch)))
+        .await
+        .map(drop)
+        .context("cannot label the node with its role")
+}

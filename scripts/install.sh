@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs Coracle as a service, or upgrades it:
 #
-#     curl -fsSL ADDRESS/install.sh | sh -s - [server] [FLAGS]
+#     curl -fsSL ADDRESS/install.sh | sh -s - [server | agent] [FLAGS]
 #
 # INSTALL_CORACLE_ARTIFACT_URL    the folder that holds the release: https://, http:// or file://
 # INSTALL_CORACLE_VERSION         the version to insist on
@@ -454,7 +454,7 @@ set_up_service() {
     elif ! $is_new && ! $force_restart && [ "$state_before" = up ] && [ ! -d "$previous" ]; then
         put_in_place "$@"
         say "the build and its flags are unchanged, so the service was not restarted"
-    elif $is_upgrade && holds has_cluster; then
+    elif $is_upgrade && { holds has_cluster || holds has_joined; }; then
         say "upgrading to $banner: $(planned command)"
         upgrade "$@"
     else
@@ -464,7 +464,7 @@ set_up_service() {
         stop_service
         starts_and_is_ready "$program" || {
             show_failure
-            die "the server has not become ready; its log is above. Cure that and run this again, or run \`coracle uninstall\`"
+            die "the service has not become ready; its log is above. Cure that and run this again, or run \`coracle uninstall\`"
         }
     fi
 }
@@ -491,9 +491,11 @@ main() {
     check_machine "$@"
     set_up_service "$@"
     trap 'exit 1' HUP INT TERM
-    need_kubectl
+    holds is_agent || need_kubectl
     add_completions
-    if $skip_start; then
+    if holds is_agent; then
+        if $skip_start; then say "$banner is installed as $program, and was not started"; else say "$banner has joined"; fi
+    elif $skip_start; then
         say "$banner is installed as $program, and was not started. Once it runs, \`sudo coracle kubeconfig\` prints a kubeconfig"
     else
         say "$banner is ready"

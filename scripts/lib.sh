@@ -61,12 +61,15 @@ download_checked() { # URL CHECKSUM_URL FILE
     curl -fsSL -o "$3" "$1" && echo "$(curl -fsSL "$2" | cut -c1-64)  $3" | sha256sum --check --quiet
 }
 
+from_upstream() { # PROGRAM
+    url=https://dl.k8s.io/release/v$kubectl_version/bin/linux/$(dpkg --print-architecture)/$1
+    download_checked "$url" "$url.sha256" "$tools/official/$1"
+    chmod +x "$tools/official/$1" && link_tool "$tools/official/$1"
+}
+
 need_kubectl() {
     ! kubectl version --client 2>/dev/null | grep -q "Client Version: v${kubectl_version%.*}\." || return 0
-    ! from_conda_forge kubectl "kubernetes-client=$kubectl_version" || return 0
-    url=https://dl.k8s.io/release/v$kubectl_version/bin/linux/$(dpkg --print-architecture)/kubectl
-    download_checked "$url" "$url.sha256" "$tools/official/kubectl"
-    chmod +x "$tools/official/kubectl" && link_tool "$tools/official/kubectl"
+    from_conda_forge kubectl "kubernetes-client=$kubectl_version" || from_upstream kubectl
 }
 
 need_helm() {
@@ -75,6 +78,37 @@ need_helm() {
     url=https://get.helm.sh/helm-v3.19.0-linux-$(dpkg --print-architecture).tar.gz
     download_checked "$url" "$url.sha256sum" "$tools/official/helm.tar.gz"
     tar -xzf "$tools/official/helm.tar.gz" -C "$tools/official" --strip-components=1 && link_tool "$tools/official/helm"
+}
+
+# Debian 12 has only 3.4, which is too old but serves to test that.
+need_etcd() {
+    unpack_package old-etcd etcd-server
+    [ -d "$tools/etcd" ] || (
+        need_packages debian-archive-keyring
+        lists=$(mktemp -d)
+        trap 'rm -rf "$lists"' EXIT
+        mkdir -p "$lists/lists/partial" "$lists/sources"
+        refresh_package_lists
+        # shellcheck disable=SC2016
+        mirror=$(apt-get indextargets --format '$(REPO_URI)' "Label: Debian" | sort -u | head -1)
+        echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror trixie main" >"$lists/sources/trixie.list"
+        set -- -o Dir::Etc::sourcelist="$lists/sources/trixie.list" -o Dir::Etc::sourceparts=/dev/null \
+            -o Dir::State::lists="$lists/lists" -o Dir::Cache="$lists"
+        apt-get update -qq -o APT::Sandbox::User="$(id -un)" "$@" && unpack_with_apt etcd "$@" etcd-server etcd-client
+    )
+    link_tool "$tools/etcd/usr/bin/etcd" && link_tool "$tools/etcd/usr/bin/etcdctl"
+    ln -sf "$tools/old-etcd/usr/bin/etcd" "$tools/bin/etcd-3.4"
+}
+
+# Upstream's kubelet, and what runs its pods.
+need_kubelet() {
+    need_packages containernetworking-plugins iptables runc
+    if ! command -v containerd >/dev/null; then
+        unpack_package containerd containerd
+        for program in "$tools"/containerd/usr/bin/*; do link_tool "$program"; done
+    fi
+    ! kubelet --version 2>/dev/null | grep -q "v$kubectl_version" || return 0
+    from_conda_forge kubelet "kubernetes-node=$kubectl_version" || from_upstream kubelet
 }
 
 # The official Python client, gRPC and WebSocket peers, and the linters. Puts their interpreter first on PATH.

@@ -28,6 +28,7 @@ mod pod_environment;
 mod pods;
 mod refusals;
 mod resources;
+mod servers;
 mod services;
 mod static_pods;
 mod streams;

@@ -137,3 +137,13 @@ fn a_node_sees_of_other_pods_only_what_the_network_needs() {
     assert_eq!(cluster.request("GET", "/v1-coracle/view/pods").anonymously().send().code, 401);
     assert_eq!(cluster.request("GET", "/v1-coracle/view/pods").send().code, 403);
 }
+
+#[test]
+fn upstreams_kubelet_joins_with_a_token_and_runs_a_pod() {
+    let cluster = crate::support::foreign::with_upstream_kubelet();
+    crate::support::pods::start(&cluster, "web", crate::support::network::server(), serde_json::json!({}));
+    let pod = cluster.get("pod web");
+    assert_eq!(pod["spec"]["nodeName"], crate::support::foreign::UPSTREAM_NODE);
+    assert_eq!(cluster.on_node(&crate::support::network::curl(pod["status"]["podIP"].as_str().unwrap())), "web");
+    cluster.kubectl("delete pod web");
+}

@@ -27,8 +27,9 @@ fn an_agent_without_its_server_keeps_its_pods_and_after_a_reboot_starts_the_stat
     (container["name"], container["image"]) = ("main".into(), images::BUSYBOX.into());
     let manifest =
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "static"}, "spec": {"containers": [container]}});
-    std::fs::write(cluster.machine_folder(AGENT).join("data/agent/pod-manifests/static.json"), manifest.to_string())
-        .unwrap();
+    let manifests = cluster.machine_folder(AGENT).join("data/agent/pod-manifests");
+    std::fs::create_dir_all(&manifests).unwrap();
+    std::fs::write(manifests.join("static.json"), manifest.to_string()).unwrap();
     serve_on(&cluster, AGENT, "web");
     answers("static-agent-1 web", || served_by_agent(&cluster));
     let memory = cluster.machine_folder(AGENT).join("data/agent/memory");
@@ -94,6 +95,6 @@ fn a_dead_agents_pods_move() {
         || cluster.kubectl("get pods -o jsonpath={.items[?(@.status.containerStatuses[0].ready==true)].spec.nodeName}");
     answers(AGENT, running);
     cluster.kubectl("uncordon test");
-    cluster.dev(&["stop", "test/agent-1", "--grace-period=0"]).ok();
+    cluster.cut_power(AGENT);
     answers("true", || running().contains("test").to_string());
 }

@@ -32,7 +32,7 @@ fn what_cannot_be_installed_is_refused_before_anything_changes() {
         ("INSTALL_CORACLE_VERSION=v99.0.0", "", "not v99.0.0"),
         ("INSTALL_CORACLE_SKIP_DOWNLOAD=true", "", "is missing or not executable"),
         ("INSTALL_CORACLE_SKIP_START=perhaps", "", "must be true or false"),
-        ("CORACLE_URL=https://127.0.0.1:6443 CORACLE_TOKEN=secret", "", "no `coracle agent`"),
+        ("CORACLE_URL=https://127.0.0.1:6443", "", "CORACLE_TOKEN"),
         ("INSTALL_CORACLE_BIN_DIR=/opt/coracle", "--cluster-cidr 10.43.0.0/16", "overlap"),
         (PREPARE, "--no-such-flag", "no-such-flag"),
         ("", "--https-listen-port 8000", "port 8000 is in use"),
@@ -118,4 +118,20 @@ fn a_new_machine_gets_nft_kubectl_a_service_and_a_private_kubeconfig() {
     machine.run("coracle uninstall");
     assert_eq!(machine.traces(), "/home/pi/.kube/config");
     assert_eq!(machine.run("tail -n 1 /home/pi/.kube/config"), "# mine now");
+}
+
+#[test]
+fn a_url_and_a_token_make_an_agent_and_a_reflashed_one_is_told_the_cure() {
+    let machine = Machine::with("good");
+    machine.run(
+        "/srv/inputs/coracle server --disable-agent --token sesame -d /srv/server -o /srv/admin.yaml >/srv/log 2>&1 &
+        until grep -q 'up and running' /srv/log; do sleep 0.1; done",
+    );
+    let join = "CORACLE_URL=https://127.0.0.1:6443 CORACLE_TOKEN=sesame";
+    assert!(machine.install("good", join, "--node-name=edge").ok().contains("has joined"));
+    assert!(machine.run("/srv/inputs/kubectl --kubeconfig /srv/admin.yaml get node edge").contains(" Ready"));
+    assert!(machine.install("good", "", "--node-label=again=yes").ok().contains("upgrading"));
+
+    machine.run("rc-service coracle stop; rm /var/lib/coracle/agent/password /var/lib/coracle/agent/joined.json");
+    machine.install("good", "", "").fails_with(&["kubectl delete node edge"]);
 }

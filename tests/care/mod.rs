@@ -11,9 +11,9 @@ use std::process::Stdio;
 use crate::support::{Background, CORACLE, Cluster, Outcome, eventually};
 
 /// A server with no node, run by hand from a configuration file, on the network of an offline cluster.
-struct Server {
+pub struct Server {
     process: Option<Background>,
-    network: Cluster,
+    pub network: Cluster,
 }
 
 impl Server {
@@ -29,7 +29,7 @@ impl Server {
         server
     }
 
-    fn started(settings: &str) -> Self {
+    pub fn started(settings: &str) -> Self {
         let mut server = Self::new(settings);
         server.start(&[]);
         server
@@ -39,7 +39,7 @@ impl Server {
         self.network.scratch("server").join(name).to_str().unwrap().to_owned()
     }
 
-    fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
         let path = PathBuf::from(self.path(name));
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(path, content).unwrap();
@@ -50,7 +50,7 @@ impl Server {
         std::fs::read_to_string(self.path(name)).unwrap_or_default()
     }
 
-    fn start(&mut self, flags: &[&str]) {
+    pub fn start(&mut self, flags: &[&str]) {
         self.stop();
         std::fs::remove_file(self.path("log")).ok();
         let mut command = self.network.command(CORACLE);
@@ -64,19 +64,19 @@ impl Server {
     }
 
     /// As a power cut would.
-    fn stop(&mut self) {
+    pub fn stop(&mut self) {
         self.process = None;
     }
 
     /// `words` are split at spaces.
-    fn coracle(&self, words: &str) -> Outcome {
+    pub fn coracle(&self, words: &str) -> Outcome {
         let variable = format!("CORACLE_CONFIG_FILE={}", self.path("config.yaml"));
         let all = ["env", "-u", "KUBECONFIG", &variable, CORACLE].into_iter().chain(words.split(' '));
         self.network.exec(&Vec::from_iter(all), b"")
     }
 
     #[track_caller]
-    fn kubectl(&self, words: &str) -> String {
+    pub fn kubectl(&self, words: &str) -> String {
         self.coracle(&format!("kubectl {words}")).ok()
     }
 

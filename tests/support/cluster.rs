@@ -139,6 +139,15 @@ impl Cluster {
         serde_json::from_slice(&std::fs::read(self.folder().join("cluster.json")).unwrap()).unwrap()
     }
 
+    /// Restarts the daemon with these flags too.
+    #[track_caller]
+    pub fn set_flags(&self, flags: &[&str]) {
+        let mut settings = self.settings();
+        settings["server_arguments"].as_array_mut().unwrap().extend(flags.iter().map(|flag| Value::from(*flag)));
+        std::fs::write(self.folder().join("cluster.json"), settings.to_string()).unwrap();
+        self.dev(&["restart", Self::NAME]).ok();
+    }
+
     /// Runs a shell script on the node, in all the daemon's namespaces.
     #[track_caller]
     pub fn on_node(&self, script: &str) -> String {
@@ -148,8 +157,17 @@ impl Cluster {
     /// The same, on one of the cluster's further machines.
     #[track_caller]
     pub fn on_machine(&self, name: &str, script: &str) -> String {
-        let settings = std::fs::read(self.machine_folder(name).join("cluster.json")).unwrap();
-        self.enter(&serde_json::from_slice(&settings).unwrap(), &["--net"], script)
+        self.enter(&self.machine_settings(name), &["--net"], script)
+    }
+
+    fn machine_settings(&self, name: &str) -> Value {
+        serde_json::from_slice(&std::fs::read(self.machine_folder(name).join("cluster.json")).unwrap()).unwrap()
+    }
+
+    /// Ends every process of a further machine at once.
+    pub fn cut_power(&self, name: &str) {
+        let holder = nix::unistd::Pid::from_raw(self.machine_settings(name)["holder"].as_i64().unwrap() as i32);
+        nix::sys::signal::kill(holder, nix::sys::signal::SIGKILL).unwrap();
     }
 
     pub fn machine_folder(&self, name: &str) -> PathBuf {

@@ -1,4 +1,5 @@
 mod cluster;
+pub mod foreign;
 mod host;
 mod http;
 pub mod images;

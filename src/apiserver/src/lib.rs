@@ -16,7 +16,7 @@ mod registry;
 mod services;
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::sync::{Arc, OnceLock};
 
@@ -42,6 +42,8 @@ pub struct Config {
     pub node_ports: RangeInclusive<u16>,
     /// Where pods reach this server.
     pub advertised: watch::Receiver<SocketAddr>,
+    /// With several servers: the addresses of the live ones while this one leads, and otherwise none.
+    pub servers: Option<watch::Receiver<Vec<IpAddr>>>,
     /// How long a pod stays by default on a node that is not ready, and on one that is unreachable.
     pub toleration_seconds: [u32; 2],
     pub access: Settings,
@@ -108,6 +110,11 @@ impl Api {
 
     fn advertised(&self) -> SocketAddr {
         *self.config.advertised.borrow()
+    }
+
+    /// Those of the `kubernetes` endpoints. Empty while another server keeps them.
+    fn server_addresses(&self) -> Vec<IpAddr> {
+        self.config.servers.as_ref().map_or_else(|| vec![self.advertised().ip()], |live| live.borrow().clone())
     }
 
     pub fn store(&self) -> &Store {

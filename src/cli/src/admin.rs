@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use coracle_host::tasks::Tasks;
@@ -49,11 +49,15 @@ impl Place {
     }
 }
 
+/// To the agent or server of that data folder.
+pub async fn connect(data_dir: &Path) -> std::io::Result<tokio::net::UnixStream> {
+    ipc::connect(&data_dir.join("agent"), SOCKET).await.or(ipc::connect(&data_dir.join("server"), SOCKET).await)
+}
+
 /// `None` if no server runs there.
 pub fn try_ask<A: DeserializeOwned>(options: &server::Options, request: &Request) -> anyhow::Result<Option<A>> {
     crate::block_on(async {
-        let agent = ipc::connect(&options.data_dir.join("agent"), SOCKET).await;
-        match agent.or(ipc::connect(&options.server_folder(), SOCKET).await) {
+        match connect(&options.data_dir).await {
             Ok(socket) => ipc::ask(socket, request).await.map(Some),
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => Ok(None),
             Err(error) => Err(error).context("cannot reach the server; use sudo, or check --data-dir"),
@@ -68,7 +72,7 @@ pub fn ask<A: DeserializeOwned>(options: &server::Options, request: &Request) ->
 }
 
 pub fn serve<F>(
-    folder: &std::path::Path,
+    folder: &Path,
     tasks: &Tasks,
     answer: impl Fn(Request) -> F + Clone + Send + 'static,
 ) -> anyhow::Result<()>

@@ -32,7 +32,7 @@ pub struct Agent {
 
 pub fn run(arguments: Vec<OsString>) -> anyhow::Result<()> {
     let options = config::load_agent(arguments.clone(), &Default::default())?;
-    options.check_agent()?;
+    options.check()?;
     server::check_node_support()?;
     let _lock = server::lock_data_folder(&options.data_dir)?;
     server::prepare_process(&options)?;

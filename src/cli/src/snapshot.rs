@@ -6,14 +6,13 @@ use std::sync::Arc;
 use anyhow::Context;
 use coracle_api::time;
 use coracle_host::files::{self, At};
-use coracle_pki::Authorities;
 use coracle_store::snapshot::Snapshot;
 use coracle_store::{Keyring, Store};
 use indicatif::HumanBytes;
 
 use crate::admin::{self, Place, Request};
 use crate::server::snapshots::{self, Snapshots, series_name};
-use crate::server::{self, staged};
+use crate::server::{self, datastore, staged};
 use crate::table::{columns, row};
 
 #[derive(clap::Args)]
@@ -94,15 +93,14 @@ fn save(options: server::Options, name: String, folder: Option<PathBuf>) -> anyh
     }
     options.existing_authorities()?;
     let _lock = server::lock_data_folder(&options.data_dir)?;
-    anyhow::ensure!(
-        options.store_folder().exists(),
-        "{} is missing; there is nothing to save",
-        options.store_folder().display()
-    );
-    // Opening must not change how the Secrets are kept, whatever flags the server is given.
-    let store =
-        Store::embedded(&options.store_folder(), Keyring::as_it_is(&options.server_folder().join(server::KEYS))?)?;
     crate::block_on(async {
+        // Opening must not change how the Secrets are kept, whatever flags the server is given.
+        let (keyring, own) = (Keyring::as_it_is(&options.server_folder().join(server::KEYS))?, options.store_folder());
+        let store = match options.datastore.connect().await? {
+            Some(etcd) => etcd.open(keyring, &Default::default()).await?,
+            None if own.exists() => Store::embedded(&own, keyring)?,
+            None => anyhow::bail!("{} is missing; there is nothing to save", own.display()),
+        };
         let saved = Snapshots::new(&Arc::new(options), &store.mirror).save(name, folder).await;
         // A clean close would hide a crash from the next start, which must stamp the leases anew.
         if !store.backend.recovered_from_crash() {
@@ -140,23 +138,32 @@ fn restore(options: &server::Options, folder: &Path, file: Option<PathBuf>) -> a
     let snapshot = file.map_or_else(|| newest_whole(folder), |path| Ok(Snapshot::read(&path)?))?;
     let (_lock, own) = (server::lock_data_folder(&options.data_dir)?, options.server_folder());
     files::create_folder(&own, 0o700)?;
-    let revision = snapshot.next_revision(coracle_store::last_revision(&options.store_folder()));
-    staged::prepare(&own, |draft| {
-        files::create_folder(&draft.join("tls"), 0o700)?;
-        for (name, content) in &snapshot.files {
-            files::replace_durably(
-                &draft.join("tls").join(name),
-                content,
-                if name.ends_with(".crt") { 0o644 } else { 0o600 },
-            )?;
-        }
-        Authorities::load(&draft.join("tls"))?;
-        // Even with no key, it must take the old file's place.
-        files::replace_durably(&draft.join(server::KEYS), "", 0o600)?;
-        let keyring = Keyring::open(&draft.join(server::KEYS), options.secrets_encryption)?;
-        Ok(coracle_store::restore(&snapshot, revision, &draft.join("db"), keyring)?)
-    })?;
+    staged::prepare(&own, |draft| crate::block_on(fill(options, &snapshot, draft)))?;
+    datastore::mark(options)?;
     let kept = staged::install(&own)?.map(|kept| format!(" What they replace is in {}.", kept.display()));
     let (count, created) = (snapshot.header.objects, time::format(snapshot.header.created));
     crate::print(format!("Restored {count} objects of {created}.{} Start the server.\n", kept.unwrap_or_default()))
+}
+
+/// Puts the server's new files into `draft`, and the objects there or into etcd.
+async fn fill(options: &server::Options, snapshot: &Snapshot, draft: &Path) -> anyhow::Result<()> {
+    datastore::write_secrets(draft, &snapshot.files, "")?;
+    let keyring = Keyring::open(&draft.join(server::KEYS), options.secrets_encryption)?.with_a_key()?;
+    let used_here = coracle_store::last_revision(&options.store_folder());
+    let Some(etcd) = options.datastore.connect().await? else {
+        return Ok(coracle_store::restore(snapshot, snapshot.next_revision(used_here), &draft.join("db"), keyring)?);
+    };
+    // Only the token of the cluster that is there may replace it.
+    let secret = server::cluster_secret(options)?;
+    let (is_occupied, used_there) = (etcd.read_shared(&secret).await?.is_some(), etcd.last_revision().await?);
+    if is_occupied && let Ok(store) = etcd.open(datastore::keyring(options)?, &Default::default()).await {
+        let (folder, authorities) = (options.snapshot_folder(), datastore::read_authorities(&options.tls_folder())?);
+        files::create_folder(&folder, 0o700)?;
+        let path = folder.join(format!("replaced-{}.snapshot", time::now().as_second()));
+        Snapshot::take("replaced", &store.mirror, authorities).write(&path)?;
+        eprintln!("What etcd held is in {}.", path.display());
+    }
+    files::replace_durably(&options.server_folder().join("token"), &secret, 0o600)?;
+    let floor = snapshot.next_revision(used_here.max(used_there));
+    Ok(etcd.restore(snapshot, floor, &keyring, &secret, datastore::in_common(options, draft)?).await?)
 }

@@ -56,7 +56,10 @@ struct Node {
 }
 
 #[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Store {
+    is_etcd: bool,
+    /// On this machine.
     bytes: u64,
     objects: usize,
     revision: Revision,
@@ -88,6 +91,7 @@ impl Report {
             healthy: components.values().all(Option::is_none),
             nodes: mirror.all("nodes", "").iter().map(|node| Node::of(node.value())).collect(),
             store: Some(Store {
+                is_etcd: server.etcd.is_some(),
                 bytes: files::disk_usage(&options.store_folder()).bytes,
                 objects: mirror.total(),
                 revision: mirror.revision(),
@@ -138,10 +142,14 @@ impl Report {
         let count = format!("{} of {} running", self.components.len() - failing.len(), self.components.len());
         let certificates =
             columns(self.certificates.iter().map(|it| row(&[&it.name, &format!("expires {}", relative(it.expires))])));
-        let store = self
-            .store
-            .iter()
-            .map(|it| format!("{}, {} objects, revision {}", HumanBytes(it.bytes), it.objects, it.revision));
+        let store = self.store.iter().map(|it| {
+            format!(
+                "{}, {} objects, revision {}",
+                if it.is_etcd { "etcd".into() } else { HumanBytes(it.bytes).to_string() },
+                it.objects,
+                it.revision
+            )
+        });
         let snapshot = self.last_snapshot.as_ref().map(|it| format!("{}, {}", it.path.display(), relative(it.created)));
         let sections = [
             ("Coracle", vec![format!("{} at {}, started {}", self.version, self.url, relative(self.started))]),

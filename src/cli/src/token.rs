@@ -140,7 +140,11 @@ pub async fn answer(server: &Running, command: Command) -> anyhow::Result<String
                 server.options.join.token()?.is_none(),
                 "the token is set in the server's configuration; change it there and restart"
             );
-            server.tokens.adopt(&secret)?;
+            if let Some(etcd) = &server.etcd {
+                let shared = etcd.read_shared(&crate::server::cluster_secret(&server.options)?).await?;
+                etcd.write_shared(&secret, shared.context("etcd has lost the cluster")?, false).await?;
+            }
+            server.tokens.adopt(&secret).with_context(|| format!("the token is now {secret}, but cannot be saved"))?;
             Ok(server.tokens.long_form(&format!("server:{secret}\n")))
         }
     }

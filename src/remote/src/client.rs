@@ -64,6 +64,12 @@ fn path_of(resource: &Resource, key: &Key, subresource: &str) -> String {
     steps.iter().filter(|step| !step.is_empty()).map(|step| format!("/{step}")).collect()
 }
 
+/// A node may list one named object, but only within its namespace.
+fn collection_path(resource: &Resource, fields: &str) -> String {
+    let namespace = fields.split(',').find_map(|term| term.strip_prefix("metadata.namespace=")).unwrap_or_default();
+    path_of(resource, &Key::new(namespace, ""), "")
+}
+
 /// `None` for a bookmark.
 fn change(line: &[u8]) -> Result<Option<Change>, Status> {
     let event: Value = serde_json::from_slice(line).map_err(lost)?;
@@ -200,7 +206,7 @@ impl Client for Remote {
     }
 
     async fn list(&self, resource: &Arc<Resource>, fields: &str) -> Result<(Vec<Arc<Object>>, Revision), Status> {
-        let plain = || with_query(&path_of(resource, &Key::cluster(""), ""), [("fieldSelector", fields)]);
+        let plain = || with_query(&collection_path(resource, fields), [("fieldSelector", fields)]);
         let body = self.exchange(Method::GET, &self.view_of(resource, fields).unwrap_or_else(plain), None).await?;
         let list: List = serde_json::from_slice(&body).map_err(lost)?;
         // One at a time, since a whole list as a tree would take ten times its size.
@@ -220,7 +226,7 @@ impl Client for Remote {
             Some(view) => with_query(&view, [("after", &*after)]),
             None => {
                 let query = [("watch", "true"), ("fieldSelector", fields), ("resourceVersion", &after)];
-                with_query(&path_of(resource, &Key::cluster(""), ""), query)
+                with_query(&collection_path(resource, fields), query)
             }
         };
         let (frames, mut pending) = (self.send(&via, Method::GET, &path, None).await?.into_data_stream(), Vec::new());

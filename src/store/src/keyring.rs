@@ -22,7 +22,7 @@ pub struct Keyring {
     keys: BTreeMap<u32, [u8; 32]>,
 }
 
-fn random<const N: usize>() -> Result<[u8; N], Error>
+pub(crate) fn random<const N: usize>() -> Result<[u8; N], Error>
 where
     [u8; N]: ring::rand::RandomlyConstructable,
 {
@@ -57,6 +57,11 @@ impl Keyring {
 
     pub(crate) fn lacks_a_key(&self) -> bool {
         self.enabled && self.keys.is_empty()
+    }
+
+    /// For a store that is about to be founded.
+    pub fn with_a_key(mut self) -> Result<Self, Error> {
+        if self.lacks_a_key() { self.add_key().map(|()| self) } else { Ok(self) }
     }
 
     pub(crate) fn add_key(&mut self) -> Result<(), Error> {

@@ -3,6 +3,7 @@
 //! Reads and watches are served from the [`Mirror`] in memory. A [`Backend`] orders and keeps the writes.
 
 mod embedded;
+mod etcd;
 mod keyring;
 mod mirror;
 pub mod snapshot;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 
 use coracle_api::{Draft, Object, Revision};
 pub use embedded::{last_revision, restore};
+pub use etcd::{Endpoints, Etcd};
 pub use keyring::Keyring;
 pub use mirror::{HISTORY_AGE, Mirror, Page, Range, Watcher};
 
@@ -27,6 +29,8 @@ pub enum Error {
     Future { asked: Revision, current: Revision },
     #[error("the store is shutting down")]
     Closed,
+    #[error("etcd is unavailable: {0}")]
+    Unavailable(String),
     #[error("{0}")]
     Storage(String),
 }
@@ -67,6 +71,9 @@ pub trait Backend: Send + Sync {
 
     /// Returns once the mirror holds every write that any server has acknowledged.
     async fn catch_up(&self) -> Result<(), Error>;
+
+    /// Whether other servers write too.
+    fn is_shared(&self) -> bool;
 
     /// Whether writes of a lesser [`Durability`] may have been lost when the last run ended.
     fn recovered_from_crash(&self) -> bool;

@@ -93,12 +93,25 @@ impl Collection {
 
 impl Mirror {
     pub(crate) fn new(revision: Revision, objects: Vec<Filed>) -> Self {
-        let mut state =
+        let state =
             State { revision, first_revision: revision, collections: HashMap::new(), last_sweep: Instant::now() };
+        let mirror = Self(RwLock::new(state));
+        mirror.replace(revision, objects);
+        mirror
+    }
+
+    /// Takes over the state at `revision` with no history, so that every watcher expires.
+    pub(crate) fn replace(&self, revision: Revision, objects: Vec<Filed>) {
+        let mut state = self.0.write();
+        (state.revision, state.first_revision) = (revision, revision);
+        for collection in state.collections.values_mut() {
+            (collection.objects, collection.history) = Default::default();
+            (collection.floor, collection.history_bytes) = (revision, 0);
+            collection.changed.send_replace(revision);
+        }
         for (collection, object) in objects {
             state.collection(&collection).objects.insert(object.meta.key.clone(), object);
         }
-        Self(RwLock::new(state))
     }
 
     /// Applies writes, as (collection, object, deleted), all at once and in the order of their revisions.

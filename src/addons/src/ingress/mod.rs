@@ -37,6 +37,8 @@ pub struct Ingress {
     pub keeper: &'static Keeper,
     /// For each Ingress's status.
     pub node_addresses: watch::Receiver<Vec<IpAddr>>,
+    /// With several servers, the status has these instead. They are known to the leader alone, which writes it.
+    pub servers: Option<watch::Receiver<Vec<IpAddr>>>,
     /// A certificate chain and its key, for names that no Ingress has one for.
     pub fallback_pem: [String; 2],
     pub client: Arc<dyn Client>,
@@ -93,7 +95,7 @@ impl Ingress {
         let (forwarder, [chain, key]) = (Arc::new(Forwarder::new(routes.subscribe())?), &self.fallback_pem);
         let tls = tls::acceptor(routes.subscribe(), tls::certified(chain.as_bytes(), key.as_bytes())?)?;
         let (mut listeners, mut reported) = ([JoinSet::new(), JoinSet::new()], HashSet::new());
-        let mut addresses = self.node_addresses.clone();
+        let mut addresses = self.published().clone();
         while inputs[0].count() > 0 {
             let snapshot = self.caches.caught_up(&inputs.to_vec().into()).await?;
             let (mut own, mut table) = (inputs[0].list(""), Routes::default());
@@ -153,14 +155,16 @@ impl Ingress {
         Some(format!("port {port} belongs to the Service {}; give that another port", service.meta().key))
     }
 
+    fn published(&self) -> &watch::Receiver<Vec<IpAddr>> {
+        self.servers.as_ref().unwrap_or(&self.node_addresses)
+    }
+
     async fn report(&self, ingress: &Object, is_reachable: bool) {
-        let points: Vec<Value> = self
-            .node_addresses
-            .borrow()
-            .iter()
-            .filter(|_| is_reachable)
-            .map(|address| json!({"ip": address}))
-            .collect();
+        let addresses = self.published().borrow().clone();
+        if self.servers.is_some() && addresses.is_empty() {
+            return;
+        }
+        let points: Vec<Value> = addresses.iter().filter(|_| is_reachable).map(|it| json!({"ip": it})).collect();
         if ingress.value()["status"]["loadBalancer"]["ingress"].items() != points {
             let patch =
                 Request::patch(ingresses(), &ingress.meta, json!({"status": {"loadBalancer": {"ingress": points}}}));

@@ -36,24 +36,28 @@ pub fn required(api: &Api) -> Vec<Required> {
 fn own_service(api: &Api) -> [Required; 3] {
     let (config, advertised) = (&api.config, api.advertised());
     let metadata = |labels: Value| json!({"name": "kubernetes", "namespace": "default", "labels": labels});
-    let (address, ports) = (advertised.ip(), json!([{"name": "https", "port": advertised.port(), "protocol": "TCP"}]));
+    let (live, ports) =
+        (api.server_addresses(), json!([{"name": "https", "port": advertised.port(), "protocol": "TCP"}]));
+    let addresses = if live.is_empty() { vec![advertised.ip()] } else { live.clone() };
+    let each = |entry: fn(&std::net::IpAddr) -> Value| Value::from_iter(addresses.iter().map(entry));
     let service = json!({
         "metadata": metadata(json!({"component": "apiserver", "provider": "kubernetes"})),
         "spec": {"clusterIP": services::nth_address(config.service_ranges[0], 1), "ports": [{"name": "https", "port": 443, "targetPort": advertised.port()}]},
     });
     let endpoints = json!({
         "metadata": metadata(json!({"endpointslice.kubernetes.io/skip-mirror": "true"})),
-        "subsets": [{"addresses": [{"ip": address}], "ports": ports}],
+        "subsets": [{"addresses": each(|address| json!({"ip": address})), "ports": ports}],
     });
     let slice = json!({
         "metadata": metadata(json!({"kubernetes.io/service-name": "kubernetes"})),
-        "addressType": if address.is_ipv4() { "IPv4" } else { "IPv6" },
-        "endpoints": [{"addresses": [address], "conditions": {"ready": true}}],
+        "addressType": if advertised.is_ipv4() { "IPv4" } else { "IPv6" },
+        "endpoints": each(|address| json!({"addresses": [address], "conditions": {"ready": true}})),
         "ports": ports,
     });
     let repair = |stored: &mut Value, required: &Value| {
         ["subsets", "endpoints", "ports"].into_iter().for_each(|field| stored.put(field, required[field].clone()));
     };
+    let repair: fn(&mut Value, &Value) = if live.is_empty() { |_, _| {} } else { repair };
     [
         Required::new("v1", "services", service),
         Required { repair, ..Required::new("v1", "endpoints", endpoints) },

@@ -101,7 +101,7 @@ async fn keep(api: Arc<Api>) -> anyhow::Result<()> {
     for required in kept(&api) {
         keys.entry(required.resource.to_string().into()).or_default().push(required.key());
     }
-    let mut advertised = api.config.advertised.clone();
+    let (mut advertised, mut servers) = (api.config.advertised.clone(), api.config.servers.clone());
     loop {
         let disturbances = keys.iter().map(|(collection, keys)| {
             let mut watcher = mirror.watch(collection, mirror.revision());
@@ -110,10 +110,14 @@ async fn keep(api: Arc<Api>) -> anyhow::Result<()> {
             Box::pin(async move { while watcher.next().await.is_ok_and(|changes| changes.iter().all(is_unrelated)) {} })
         });
         let disturbed = select_all(disturbances);
-        ensure_all(&api, kept(&api)).await?;
+        // Two servers that disagree would undo each other's repairs for ever.
+        if !api.server_addresses().is_empty() {
+            ensure_all(&api, kept(&api)).await?;
+        }
         tokio::select! {
             _ = disturbed => {}
             Ok(()) = advertised.changed() => {}
+            Some(()) = async { servers.as_mut()?.changed().await.ok() } => {}
         }
     }
 }

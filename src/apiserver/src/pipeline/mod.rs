@@ -144,7 +144,7 @@ pub fn store_error(error: coracle_store::Error) -> Status {
             status.details.put("retryAfterSeconds", 1.into());
             status
         }
-        coracle_store::Error::Closed => Status::unavailable(error.to_string()),
+        coracle_store::Error::Closed | coracle_store::Error::Unavailable(_) => Status::unavailable(error.to_string()),
         _ => Status::internal(error),
     }
 }

@@ -70,6 +70,9 @@ pub async fn claim(call: &Call<'_>, object: &mut Value, old: Option<&Value>) -> 
     }
     let (spec, old_spec) = (&mut object["spec"], old.map_or(&Value::Null, |old| &old["spec"]));
     let held = old.map(Claims::of).unwrap_or_default();
+    if call.api.store.backend.is_shared() && node_ports::are_needed(spec) {
+        node_ports::read_anew(call.api).await?;
+    }
     let outcome = match addresses::claim(call, spec, old_spec, &mut taken.addresses).await {
         Ok(()) => node_ports::claim(call, spec, old_spec, &held.ports, &mut taken.ports),
         refused => refused,

@@ -31,8 +31,10 @@ async fn keep(api: Arc<Api>, recorder: Recorder) -> anyhow::Result<()> {
         let mut changes = mirror.watch(&"services".into(), mirror.revision());
         let holdings = holdings(mirror.all("services", ""));
         // A port is freed only after its Service has changed, so what is current under the lock is not yet freed.
+        // With several servers, each request brings the index up to date.
         let is_current = |seen: &Object| {
-            mirror.get("services", &seen.meta.key).is_some_and(|now| now.meta.revision == seen.meta.revision)
+            !api.store.backend.is_shared()
+                && mirror.get("services", &seen.meta.key).is_some_and(|now| now.meta.revision == seen.meta.revision)
         };
         let pass = repair(&mut api.node_ports.used.lock(), &holdings, &api.config.node_ports, is_current);
         // A fault that lasts is told once, since an idle server writes nothing.

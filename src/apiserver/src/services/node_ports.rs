@@ -7,7 +7,8 @@ use serde_json::Value;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::{refusal, search_order};
+use super::{Claims, refusal, search_order};
+use crate::Api;
 use crate::pipeline::Call;
 
 /// The node ports in use. The stored Services are the record; this is their index.
@@ -30,6 +31,18 @@ impl NodePorts {
     }
 }
 
+pub(super) fn are_needed(spec: &Value) -> bool {
+    matches!(spec["type"].text(), "NodePort" | "LoadBalancer")
+}
+
+/// Other servers take and free ports too. The store itself refuses one that two of them take at once.
+pub(super) async fn read_anew(api: &Api) -> Result<(), Status> {
+    api.store.backend.catch_up().await.map_err(|why| Status::unavailable(why.to_string()))?;
+    let stored = api.store.mirror.all("services", "").into_iter().flat_map(|it| Claims::of(&it.value()).ports);
+    *api.node_ports.used.lock() = stored.map(|port| (port, Instant::now())).collect();
+    Ok(())
+}
+
 pub(super) fn claim(
     call: &Call,
     spec: &mut Value,
@@ -37,7 +50,7 @@ pub(super) fn claim(
     held: &[u16],
     taken: &mut Vec<u16>,
 ) -> Result<(), Status> {
-    if !matches!(spec["type"].text(), "NodePort" | "LoadBalancer") {
+    if !are_needed(spec) {
         return Ok(());
     }
     let (range, mut used) = (&call.api.config.node_ports, call.api.node_ports.used.lock());

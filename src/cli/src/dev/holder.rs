@@ -88,8 +88,7 @@ pub fn main() -> anyhow::Result<i32> {
         let (api, exits) = (std::io::stdout().as_fd().try_clone_to_owned()?, signal(SignalKind::child())?);
         let mut holder = Holder {
             program,
-            arguments: [vec![if settings.is_agent { "agent" } else { "server" }.into()], settings.server_arguments]
-                .concat(),
+            cluster: cluster.clone(),
             host_side: (!settings.offline).then(|| cluster.0.clone()),
             api,
             notify: UnixDatagram::from_std(notify)?,
@@ -101,7 +100,7 @@ pub fn main() -> anyhow::Result<i32> {
 
 struct Holder {
     program: PathBuf,
-    arguments: Vec<String>,
+    cluster: Cluster,
     /// The folder of the sockets that lead to the host, unless the cluster is offline.
     host_side: Option<PathBuf>,
     /// It stays open here, so the port is the same after a restart.
@@ -163,9 +162,11 @@ impl Holder {
     async fn start(&mut self) -> bool {
         let spawn = || {
             let mut command = std::process::Command::new(&self.program);
-            command.args(&self.arguments).env("NOTIFY_SOCKET", format!("@{NOTIFY_NAME}"));
+            let settings = self.cluster.settings()?;
+            command.arg(if settings.is_agent { "agent" } else { "server" });
+            command.args(settings.server_arguments).env("NOTIFY_SOCKET", format!("@{NOTIFY_NAME}"));
             command.envs(self.host_side.iter().map(|folder| (coracle_apiserver::host_loopback::VARIABLE, folder)));
-            command.stdin(self.api.try_clone()?).stdout(std::io::stderr()).spawn()
+            anyhow::Ok(command.stdin(self.api.try_clone()?).stdout(std::io::stderr()).spawn()?)
         };
         let spawned =
             spawn().inspect_err(|error| eprintln!("coracle: cannot start {}: {error}", self.program.display()));

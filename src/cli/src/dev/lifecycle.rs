@@ -133,7 +133,7 @@ pub fn stop(cluster: &Cluster, grace: Duration) -> anyhow::Result<()> {
         SigSet::from_iter([SIGHUP, SIGINT, SIGTERM]).thread_block()?;
         let (began, data) = (Instant::now(), cluster.data_dir());
         let stop_pods = async {
-            let socket = ipc::connect(&data.join("server"), admin::SOCKET).await?;
+            let socket = admin::connect(&data).await?;
             ipc::ask::<serde_json::Value>(socket, &admin::Request::StopPods).await
         };
         crate::block_on(async { timeout(grace, stop_pods).await? }).ok();

@@ -51,7 +51,8 @@ pub fn add(machine: &Cluster, is_agent: bool, flags: Vec<String>) -> anyhow::Res
     let number = number.with_context(|| format!("a dev cluster has at most {MAX_MEMBERS} further machines"))?;
     let port = config::load(model.server_arguments.iter().map(Into::into).collect())?.https_listen_port;
     let url = format!("https://{}:{port}", NODE_ADDRESSES[0].addr());
-    let mut arguments = up::machine_arguments(machine, model.offline, model.ids.is_some())?;
+    let mut arguments = up::machine_arguments(machine, model.offline)?;
+    arguments.extend(model.server_arguments.iter().filter(|it| it.starts_with("--private-registry=")).cloned());
     arguments.push(format!("--token-file={}", first.data_dir().join("server/token").display()));
     arguments.push(if is_agent {
         format!("--server={url}")

@@ -51,25 +51,20 @@ fn path(path: PathBuf) -> anyhow::Result<String> {
 }
 
 /// For a server or an agent.
-pub fn machine_arguments(machine: &Cluster, offline: bool, is_rootless: bool) -> anyhow::Result<Vec<String>> {
-    let mut arguments = vec![
+pub fn machine_arguments(machine: &Cluster, offline: bool) -> anyhow::Result<Vec<String>> {
+    Ok(vec![
         format!("--data-dir={}", path(machine.data_dir())?),
         format!("--node-name={}", machine.name()),
         "--listen-on-stdin".into(),
         // Loading a profile would change the host.
         "--kubelet-arg=apparmor-default=false".into(),
         if offline { "--resolv-conf=/dev/null".into() } else { format!("--host-side={}", path(machine.0.clone())?) },
-    ];
-    // The machine's own file may hold logins, and be root's alone.
-    if let Some(folder) = user_folder("XDG_CONFIG_HOME", ".config").filter(|_| is_rootless) {
-        arguments.push(format!("--private-registry={}", path(folder.join("coracle/registries.yaml"))?));
-    }
-    Ok(arguments)
+    ])
 }
 
 impl Options {
     fn server_arguments(&self) -> anyhow::Result<Vec<String>> {
-        let mut arguments = machine_arguments(&self.name, self.offline, !nix::unistd::geteuid().is_root())?;
+        let mut arguments = machine_arguments(&self.name, self.offline)?;
         arguments.push(format!("--write-kubeconfig={}", path(self.name.kubeconfig())?));
         arguments.extend((self.api_only || self.no_node).then(|| "--disable-agent".into()));
         arguments.extend(
@@ -85,7 +80,7 @@ impl Options {
 pub fn run(options: Options) -> anyhow::Result<()> {
     let (cluster, name, mut server_arguments) = (&options.name, options.name.name(), options.server_arguments()?);
     // For `--help`, and the usual complaint about a flag.
-    let flags = server::config::Flags::augment_args(clap::Command::new("coracle server"));
+    let flags = server::config::Flags::<false>::augment_args(clap::Command::new("coracle server"));
     flags.no_binary_name(true).get_matches_from(&server_arguments);
     ensure!(cluster.0.parent() == Some(&super::cluster::home()?), "`coracle dev add` starts a further machine");
     let server = server::config::load(server_arguments.iter().map(Into::into).collect())?;

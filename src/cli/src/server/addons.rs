@@ -76,6 +76,7 @@ pub(super) async fn start_ingress(server: &Running, identity: &Identity, caches:
             bind_address,
             keeper: crate::appliance::keeper(),
             node_addresses,
+            servers: server.etcd.as_ref().map(|_| server.live_servers.subscribe()),
             fallback_pem: [own.certificate_pem, own.key_pem],
             client: client.clone(),
             caches: caches.clone(),
@@ -88,21 +89,21 @@ pub(super) async fn start_ingress(server: &Running, identity: &Identity, caches:
 }
 
 /// Those that work through all the nodes.
-pub(super) fn start_for_nodes(server: &Running, nodes: AllNodes, caches: &Caches) {
-    let (Running { options, api, tasks, .. }, nodes) = (server, Arc::new(nodes));
-    if !options.is_disabled("local-storage") {
-        let usual_node = nodes.own.as_ref().map(|(name, _)| name.clone());
-        LocalPath { usual_node, folders: nodes.clone(), client: server.client(), caches: caches.clone() }.start(tasks);
-    }
-    if !options.is_disabled("servicelb") {
-        driver::start(
-            Arc::new(LoadBalancers { is_listened_on: load_balancer::is_listened_on }),
-            server.client(),
-            caches,
-            tasks,
-        );
-    }
+pub(super) fn start_for_nodes(server: &Running, nodes: AllNodes, caches: &Caches) -> anyhow::Result<()> {
+    let (options, nodes, client, caches) = (server.options.clone(), Arc::new(nodes), server.client(), caches.clone());
     if !options.is_disabled("metrics-server") {
-        api.provide(nodes);
+        server.api.provide(nodes.clone());
     }
+    server.leadership.while_leading(move |tasks| {
+        if !options.is_disabled("local-storage") {
+            let usual_node = nodes.own.as_ref().map(|(name, _)| name.clone());
+            LocalPath { usual_node, folders: nodes.clone(), client: client.clone(), caches: caches.clone() }
+                .start(tasks);
+        }
+        if !options.is_disabled("servicelb") {
+            let balancers = LoadBalancers { is_listened_on: load_balancer::is_listened_on };
+            driver::start(Arc::new(balancers), client.clone(), &caches, tasks);
+        }
+        Ok(())
+    })
 }

@@ -1,5 +1,6 @@
 //! The running server's side of the commands that look after it.
 
+use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 
 use coracle_agents::Agents;
@@ -9,11 +10,14 @@ use coracle_apiserver::Api;
 use coracle_client::Client;
 use coracle_host::tasks::Tasks;
 use coracle_kubelet::Kubelet;
+use coracle_store::Etcd;
 use serde_json::{Value, json};
+use tokio::sync::watch;
 
 use super::Options;
 use super::certificates::Certificates;
 use super::joining::Tokens;
+use super::leading::Leadership;
 use super::snapshots::Snapshots;
 use crate::admin::{self, Request};
 use crate::status::Report;
@@ -25,6 +29,12 @@ pub struct Running {
     pub api: Arc<Api>,
     pub certificates: Arc<Certificates>,
     pub snapshots: Arc<Snapshots>,
+    /// Among several servers. It is the same after a restart, and differs between clones.
+    pub name: String,
+    pub etcd: Option<Etcd>,
+    pub leadership: Leadership,
+    /// The addresses of the live servers, while this one leads several.
+    pub live_servers: watch::Sender<Vec<IpAddr>>,
     pub tokens: Tokens,
     pub agents: Arc<Agents>,
     pub kubelet: OnceLock<Arc<Kubelet>>,

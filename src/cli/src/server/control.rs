@@ -5,14 +5,13 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use coracle_api::User;
 use coracle_api::schedule::TimeZone;
-use coracle_apiserver::Api;
 use coracle_client::{Caches, driver};
 use coracle_controllers::{Autoscalers, PodRanges, Settings};
 use coracle_host::tasks::Tasks;
 use ipnet::IpNet;
 
-use super::Options;
 use super::arguments::{Given, seconds};
+use super::{Options, Running};
 
 const NAMES: &[&str] = &[
     "cluster-cidr",
@@ -84,19 +83,36 @@ fn read_settings(options: &Options, host_name: String) -> anyhow::Result<Setting
     })
 }
 
-pub fn start(options: &Options, api: &Arc<Api>, caches: &Caches, tasks: &Tasks) -> anyhow::Result<()> {
+pub fn start(server: &Arc<Running>, caches: &Caches) -> anyhow::Result<()> {
+    // Each server keeps the Lease of its own identity.
+    let is_for_all = |name: &str| name == "apiserver-lease-controller";
+    start_controllers(server, caches, &server.tasks, is_for_all)?;
+    let (own, caches) = (server.clone(), caches.clone());
+    server.leadership.while_leading(move |tasks| {
+        if !own.options.disable_scheduler {
+            let client = own.api.client(User::new("system:kube-scheduler", &[]), "kube-scheduler");
+            driver::start(Arc::new(coracle_scheduler::Scheduler), client, &caches, tasks);
+        }
+        start_controllers(&own, &caches, tasks, |name| !is_for_all(name))?;
+        super::addons::start_helm(&own.options, &own.api, tasks)
+    })
+}
+
+fn start_controllers(
+    server: &Running,
+    caches: &Caches,
+    tasks: &Tasks,
+    is_wanted: impl Fn(&str) -> bool,
+) -> anyhow::Result<()> {
+    let Running { options, api, .. } = server;
     let controllers =
         coracle_controllers::all(settings(options)?, api.authorities()).into_iter().chain(api.controllers());
-    for controller in controllers.filter(|_| !options.disable_controller_manager) {
+    for controller in controllers.filter(|it| !options.disable_controller_manager && is_wanted(it.name())) {
         let user = User::new(
             format!("system:serviceaccount:kube-system:{}", controller.name()),
             &["system:serviceaccounts", "system:serviceaccounts:kube-system"],
         );
         driver::start(controller, api.client(user, "kube-controller-manager"), caches, tasks);
-    }
-    if !options.disable_scheduler {
-        let client = api.client(User::new("system:kube-scheduler", &[]), "kube-scheduler");
-        driver::start(Arc::new(coracle_scheduler::Scheduler), client, caches, tasks);
     }
     Ok(())
 }

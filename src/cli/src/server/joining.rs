@@ -95,7 +95,7 @@ impl Tokens {
 }
 
 /// By the name of their flag.
-fn shared_options(options: &Options) -> BTreeMap<String, Vec<String>> {
+pub fn shared_options(options: &Options) -> BTreeMap<String, Vec<String>> {
     fn texts<T: ToString>(all: impl IntoIterator<Item = T>) -> Vec<String> {
         all.into_iter().map(|item| item.to_string()).collect()
     }

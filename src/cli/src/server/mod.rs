@@ -7,9 +7,11 @@ mod arguments;
 pub mod certificates;
 pub mod config;
 mod control;
+pub mod datastore;
 mod identity;
 mod joining;
 mod kubelet_args;
+mod leading;
 pub mod network;
 pub mod network_options;
 pub mod node;
@@ -17,6 +19,7 @@ mod node_services;
 mod options;
 mod own_node;
 mod preflight;
+mod presence;
 pub mod pulls;
 pub mod snapshots;
 pub mod staged;
@@ -29,15 +32,17 @@ use std::time::Duration;
 pub use admin_socket::Running;
 use anyhow::Context;
 use certificates::{Certificates, Dated};
+use coracle_api::types::coordination::v1::Lease;
 use coracle_api::types::core::v1::ServiceAccount;
 use coracle_api::{Key, Typed, time};
 use coracle_apiserver::{Api, Audit};
 use coracle_client::Caches;
 use coracle_host::tasks::Tasks;
-use coracle_store::{Keyring, Store};
 pub use identity::Identity;
+pub use joining::cluster_secret;
+use leading::Leadership;
 use node_services::AllNodes;
-pub use options::{DEFAULT_KUBECONFIG, KEYS, Options, lifetime};
+pub use options::{DEFAULT_DATA_DIR, DEFAULT_KUBECONFIG, KEYS, Options, lifetime};
 pub use own_node::follow_servers;
 pub use preflight::{check_node_support, lock_data_folder, prepare_process};
 use snapshots::Snapshots;
@@ -52,9 +57,6 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     options.check()?;
     let (_lock, listeners) = preflight::claim(&options)?;
     prepare_process(&options)?;
-    if let Some(kept) = staged::install(&options.server_folder())? {
-        tracing::info!("the staged files are in place; those that they replace are in {}", kept.display());
-    }
     in_runtime(serve(&Arc::new(options), listeners))
 }
 
@@ -88,6 +90,12 @@ async fn serve(options: &Arc<Options>, listeners: Vec<std::net::TcpListener>) ->
         tokio::time::sleep(shutdown_delay).await;
     }
     tokio::time::timeout(STOP_LIMIT, tasks.stop()).await.ok();
+    if server.etcd.is_some() {
+        let (name, client) = (server.name.clone(), server.client());
+        let leave =
+            async { (presence::withdraw(&name, &*client).await, server.leadership.resign(&name, &*client).await) };
+        tokio::time::timeout(STOP_LIMIT, leave).await.ok();
+    }
     server.api.close().await?;
     outcome
 }
@@ -98,7 +106,15 @@ async fn start_api(
     listeners: Vec<std::net::TcpListener>,
     tasks: &Tasks,
 ) -> anyhow::Result<Arc<Running>> {
-    let certificates = Certificates::start(options, identity, tasks)?;
+    let replaced = staged::install(&options.server_folder())?;
+    replaced.iter().for_each(|kept| {
+        tracing::info!("the staged files are in place; those that they replace are in {}", kept.display())
+    });
+    let secret = cluster_secret(options)?;
+    // Writes must go on for a moment after the other tasks have stopped.
+    let (store, etcd) = datastore::open(options, &secret, replaced.is_some(), &Tasks::default()).await?;
+    let (certificates, live_servers) =
+        (Certificates::start(options, identity, tasks)?, tokio::sync::watch::Sender::default());
     certificates.all().iter().filter_map(Dated::warning).for_each(|warning| tracing::warn!("{warning}"));
     let arguments = options.apiserver_args()?;
     let audit = arguments.audit.map(|(policy, file)| Audit::open(policy, file)).transpose();
@@ -106,22 +122,25 @@ async fn start_api(
         service_ranges: options.network.service_cidr.clone(),
         node_ports: options.service_node_port_range.clone(),
         advertised: identity.advertised.subscribe(),
+        servers: etcd.as_ref().map(|_| live_servers.subscribe()),
         toleration_seconds: arguments.toleration_seconds,
         access: arguments.access,
         flow: arguments.flow,
         audit: audit.context("cannot open the audit log; choose another audit-log-path")?,
     };
-    let keyring = Keyring::open(&options.server_folder().join(KEYS), options.secrets_encryption)?;
-    let store = Store::embedded(&options.store_folder(), keyring)?;
     let snapshots = Snapshots::new(options, &store.mirror);
     let api = Api::start(config, store, certificates.authorities.clone(), tasks).await?;
-    let (tokens, agents) = joining::start(options, &joining::cluster_secret(options)?, identity, &certificates, &api)?;
+    let (tokens, agents) = joining::start(options, &secret, identity, &certificates, &api)?;
     coracle_apiserver::serve(&api, listeners, &certificates.api)?;
     snapshots.start_schedule(tasks);
     let (options, tasks, kubelet) = (options.clone(), tasks.clone(), OnceLock::new());
     let server = Arc::new(Running {
         options,
         started: time::now(),
+        leadership: Leadership::new(etcd.is_some(), &tasks),
+        etcd,
+        live_servers,
+        name: format!("{}_{}", identity.name, *identity.advertised.borrow()),
         api,
         certificates,
         snapshots,
@@ -137,7 +156,10 @@ async fn start_api(
 async fn start_components(server: &Arc<Running>, identity: &Identity) -> anyhow::Result<()> {
     let Running { options, api, tasks, .. } = &**server;
     let caches = Caches::new(server.client(), tasks);
-    control::start(options, api, &caches, tasks)?;
+    control::start(server, &caches)?;
+    if server.etcd.is_some() {
+        join_other_servers(server, identity, &caches)?;
+    }
     if options.disable_agent {
         let parts = (server.clone(), identity.clone(), caches.clone());
         tasks.spawn("built-in-services", move || {
@@ -150,12 +172,27 @@ async fn start_components(server: &Arc<Running>, identity: &Identity) -> anyhow:
     } else {
         start_services(server, identity, &caches).await?;
     }
-    addons::start_helm(options, api, tasks)?;
     addons::start_manifests(options, api, tasks);
     if !options.disable_controller_manager {
         caches.of(ServiceAccount::resource()).present(&Key::new("default", "default")).await;
     }
     Ok(())
+}
+
+fn join_other_servers(server: &Running, identity: &Identity, caches: &Caches) -> anyhow::Result<()> {
+    let (name, advertised, client) = (server.name.clone(), identity.advertised.subscribe(), server.client());
+    server.leadership.stand(name.clone(), client.clone());
+    server.tasks.spawn("presence", move || presence::announce(name.clone(), advertised.clone(), client.clone()));
+    let parts = (
+        caches.filtered(Lease::resource(), "metadata.namespace=kube-system"),
+        server.live_servers.clone(),
+        server.client(),
+    );
+    server.leadership.while_leading(move |tasks| {
+        let parts = parts.clone();
+        tasks.spawn("server-endpoints", move || presence::list_live(parts.0.clone(), parts.1.clone(), parts.2.clone()));
+        Ok(())
+    })
 }
 
 /// The server's own node, if it has one, and the services that are of use once the cluster has any.
@@ -168,8 +205,7 @@ async fn start_services(server: &Running, identity: &Identity, caches: &Caches) 
         Ok(Some((identity.name.clone(), own_node::start(server, identity, caches).await?.services)))
     };
     let (own, ()) = tokio::try_join!(own, addons::start_ingress(server, identity, caches))?;
-    addons::start_for_nodes(server, AllNodes { own, agents: server.agents.clone() }, caches);
-    Ok(())
+    addons::start_for_nodes(server, AllNodes { own, agents: server.agents.clone() }, caches)
 }
 
 /// Tells systemd, or the holder of a dev cluster.

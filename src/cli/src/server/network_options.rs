@@ -135,7 +135,7 @@ impl NetworkOptions {
             && ranges.iter().zip(&self.cluster_cidr).all(|(own, all)| all.contains(own));
         ensure!(
             fits,
-            "the node's pod ranges {ranges:?} are not within --cluster-cidr {:?}; delete the Node, and join again",
+            "the node's pod ranges {ranges:?} are not within {:?}; start with the --cluster-cidr that the cluster was made with",
             self.cluster_cidr
         );
         self.assigned.get_or_init(|| ranges);

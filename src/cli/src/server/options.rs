@@ -92,12 +92,16 @@ pub struct Options {
     #[command(flatten)]
     pub join: super::joining::JoinOptions,
     #[command(flatten)]
+    pub datastore: super::datastore::DatastoreOptions,
+    #[command(flatten)]
     pub snapshots: super::snapshots::SnapshotOptions,
     #[command(flatten)]
     pub logs: crate::logging::LogOptions,
     /// What the operator should know of the options: those that are unknown or not applied.
     #[arg(skip)]
     pub notes: Vec<String>,
+    #[arg(skip)]
+    pub is_agent: bool,
     /// For a dev cluster: standard input is a second listening socket for the API
     #[arg(long, hide = true)]
     pub listen_on_stdin: bool,
@@ -135,7 +139,7 @@ pub(super) fn dns_name(text: &str) -> Result<String, String> {
 }
 
 impl Options {
-    pub fn check_agent(&self) -> anyhow::Result<()> {
+    fn check_agent(&self) -> anyhow::Result<()> {
         anyhow::ensure!(self.join.server.is_some(), "an agent needs --server https://HOST:6443, or CORACLE_URL");
         let has_joined = self.data_dir.join("agent/joined.json").exists();
         anyhow::ensure!(
@@ -146,11 +150,15 @@ impl Options {
     }
 
     pub fn check(&self) -> anyhow::Result<()> {
+        if self.is_agent {
+            return self.check_agent();
+        }
         anyhow::ensure!(
             self.join.server.is_none() && !self.join.start_last_pods,
             "--server and --start-last-pods are for `coracle agent`; servers share a cluster through --datastore-endpoint"
         );
         self.join.token().and(self.join.agent_token())?;
+        self.datastore.endpoints()?;
         self.network.check()?;
         let is_foreign = |address: &IpAddr| address.is_ipv4() != self.network.service_cidr[0].addr().is_ipv4();
         if let Some(address) = self.advertise_address.filter(is_foreign) {

@@ -18,8 +18,11 @@ use tokio::sync::{Notify, watch};
 use super::node::{self, Access, Node};
 use super::{Identity, Running};
 
+const ROLE: &str = "node-role.kubernetes.io/control-plane";
+
 pub async fn start(server: &Running, identity: &Identity, caches: &Caches) -> anyhow::Result<Node> {
     let Running { options, api, tasks, certificates, .. } = server;
+    take_pod_ranges(server, identity, caches).await?;
     let access = Access {
         client: api.client(User::new(format!("system:node:{}", identity.name), &["system:nodes"]), "kubelet"),
         caches: caches.clone(),
@@ -33,6 +36,34 @@ pub async fn start(server: &Running, identity: &Identity, caches: &Caches) -> an
     server.kubelet.get_or_init(|| node.kubelet.clone());
     open_tunnels(server, identity, &node, caches);
     mark_as_control_plane(&*server.client(), &identity.name).await.map(|()| node)
+}
+
+/// A server that is alone has the first block and need not ask. Any other gets its ranges as an agent does.
+async fn take_pod_ranges(server: &Running, identity: &Identity, caches: &Caches) -> anyhow::Result<()> {
+    let (options, mirror, key) = (&server.options, &server.api.store().mirror, Key::cluster(&identity.name));
+    let ranges_of =
+        |node: &coracle_api::Object| Vec::from_iter(node.value()["spec"]["podCIDRs"].texts().map(String::from));
+    let first = Vec::from_iter(options.network.pod_ranges().node.iter().map(ToString::to_string));
+    if mirror.get("nodes", &key).is_none() {
+        // Under a new name, it is still the same machine.
+        let is_agents =
+            |node: &Arc<coracle_api::Object>| ranges_of(node) == first && !node.meta.labels.contains_key(ROLE);
+        if server.etcd.is_none() && !mirror.all("nodes", "").iter().any(is_agents) {
+            return Ok(());
+        }
+        let settings = options.node.settings(&options.data_dir)?;
+        let node = json!({"metadata": {"name": identity.name, "labels": settings.labels_of(&identity.name)}, "spec": {"taints": settings.node_taints}});
+        server.client().call(Request::create(v1::Node::resource(), node)).await?;
+    }
+    let (nodes, changed) = (caches.of(v1::Node::resource()), Arc::new(Notify::new()));
+    let notifier = changed.clone();
+    let _subscription = nodes.subscribe(move |_| notifier.notify_one());
+    loop {
+        match mirror.get("nodes", &key).map(|node| ranges_of(&node)).filter(|ranges| !ranges.is_empty()) {
+            Some(ranges) => return options.network.assign(&ranges),
+            None => changed.notified().await,
+        }
+    }
 }
 
 /// Calls `seen` with the URLs of the cluster's servers, now and after each change. It never returns.
@@ -95,7 +126,6 @@ fn open_tunnels(server: &Running, identity: &Identity, node: &Node, caches: &Cac
 
 /// A node may not give itself a role, so the server does.
 async fn mark_as_control_plane(client: &dyn Client, node: &str) -> anyhow::Result<()> {
-    const ROLE: &str = "node-role.kubernetes.io/control-plane";
     let request = |verb| Request::new(v1::Node::resource(), &Key::cluster(node), verb);
     // Even a write that changes nothing needs the consent of webhooks, which may not be running yet.
     if client.call(request(Verb::Get)).await?.meta.labels.contains_key(ROLE) {

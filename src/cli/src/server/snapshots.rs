@@ -1,6 +1,5 @@
 //! The folder of snapshots, and the schedule that fills it.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -109,13 +108,7 @@ impl Snapshots {
     }
 
     fn take(&self, name: &str) -> anyhow::Result<Snapshot> {
-        let mut secrets = BTreeMap::new();
-        for path in files::list(&self.options.tls_folder())? {
-            if path.is_file() && is_plain_name(files::name_of(&path)) {
-                secrets.insert(files::name_of(&path).to_owned(), fs::read(&path).at(&path)?);
-            }
-        }
-        Ok(Snapshot::take(name, &self.mirror, secrets))
+        Ok(Snapshot::take(name, &self.mirror, super::datastore::read_authorities(&self.options.tls_folder())?))
     }
 
     fn write(&self, snapshot: &Snapshot, folder: &Path) -> anyhow::Result<PathBuf> {

@@ -250,6 +250,10 @@ impl Backend for Embedded {
         Ok(())
     }
 
+    fn is_shared(&self) -> bool {
+        false
+    }
+
     fn recovered_from_crash(&self) -> bool {
         self.recovered_from_crash
     }

@@ -53,7 +53,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     report.want("disk space", has_room(nearest));
     // A server that runs has the ports itself.
     let is_running = super::is_in_use(&options.data_dir);
-    if !is_running {
+    if !is_running && !options.is_agent {
         let cure = "or choose another with --https-listen-port";
         report.need("the API's port", is_free(options.bind_address(), options.https_listen_port, cure));
     }

@@ -63,9 +63,11 @@ impl Definition {
         Ok(Some(Self { init, program, role, flags, variables, added_variables, overruled_by }))
     }
 
-    /// The installed server, if any, with these flags and this process's variables on top.
+    /// The installed service, if any, with these flags and this process's variables on top.
     pub fn installed_with(flags: Vec<String>) -> anyhow::Result<Self> {
-        Self::installed()?.unwrap_or_default().updated([vec!["server".into()], flags].concat())
+        let installed = Self::installed()?.unwrap_or_default();
+        let role = installed.role.clone().unwrap_or("server".into());
+        installed.updated([vec![role], flags].concat())
     }
 
     /// `words` are flags, perhaps after a role. A variable that is set to nothing is forgotten.
@@ -80,17 +82,10 @@ impl Definition {
         let named = words.first().is_some_and(|word| !word.starts_with('-')).then(|| words.remove(0));
         let joins = GIVEN_VARIABLES.get("CORACLE_URL").is_some_and(|url| !url.is_empty());
         let role = named.or(joins.then(|| "agent".into())).or(self.role.take()).unwrap_or("server".into());
-        ensure!(
-            ["server", "agent"].contains(&&*role),
-            "the role {role:?} is unknown; write server or agent, then flags"
-        );
         let all = crate::Arguments::command();
-        let command = all.find_subcommand(&role).with_context(|| {
-            format!(
-                "this build has no `coracle {role}`, so it cannot join a cluster. For a server of its own, leave out \
-                 CORACLE_URL and the role"
-            )
-        })?;
+        let command = all.find_subcommand(&role).filter(|_| ["server", "agent"].contains(&&*role));
+        let command =
+            command.with_context(|| format!("the role {role:?} is unknown; write server or agent, then flags"))?;
         Ok(Self { flags: flags::merged(command, &self.flags, &words), role: Some(role), ..self })
     }
 
@@ -103,7 +98,11 @@ impl Definition {
             names.filter(|name| is_for_the_service(name)).for_each(|name| std::env::remove_var(name));
             self.added_variables.iter().chain(&self.variables).for_each(|(name, value)| std::env::set_var(name, value));
         }
-        server::config::load(self.flags.iter().map(Into::into).collect())
+        let words = self.flags.iter().map(Into::into).collect();
+        match self.role.as_deref() {
+            Some("agent") => server::config::load_agent(words, &BTreeMap::new()),
+            _ => server::config::load(words),
+        }
     }
 
     fn words(&self) -> Vec<&str> {

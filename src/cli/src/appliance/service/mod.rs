@@ -102,12 +102,14 @@ fn plan(wanted: &Definition) -> anyhow::Result<()> {
     let contents = wanted.files(folder)?;
     let is_changed = contents.iter().any(|file| std::fs::read_to_string(&file.path).ok().as_ref() != Some(&file.text));
     crate::print(format!(
-        "command={}\ndata_dir={}\nhas_cluster={}\nis_in_use={}\nis_changed={is_changed}\nhas_node={}\n",
+        "command={}\ndata_dir={}\nhas_cluster={}\nis_in_use={}\nis_changed={is_changed}\nhas_node={}\nis_agent={}\nhas_joined={}\n",
         wanted.summary(),
         folder.display(),
         has_cluster(folder),
         super::is_in_use(folder),
         !options.disable_agent,
+        options.is_agent,
+        folder.join("agent/joined.json").exists(),
     ))
 }
 

@@ -140,6 +140,7 @@ fn load_with(mut arguments: Vec<OsString>, shared: Option<&BTreeMap<String, Vec<
     (options.node.kubelet_arg, options.kube_apiserver_arg) = (kubelet, api);
     (options.control.kube_controller_manager_arg, options.notes) = (controllers, findings.notes);
     options.data_dir = std::path::absolute(&options.data_dir)?;
+    options.is_agent = shared.is_some();
     Ok(options)
 }
 

@@ -1,30 +1,39 @@
-use std::process::Command;
+//! What holds for every backend. Each case runs on both.
+
+mod embedded;
+mod etcd;
 
 use coracle_api::{Change, Filter, Key};
 use serde_json::json;
-use tempfile::TempDir;
 
 use super::*;
 
 const THINGS: &str = "things";
 
-fn open_in(folder: &Path) -> Result<Store, Error> {
-    Store::embedded(folder, Keyring::open(&folder.join("keys"), true)?)
+macro_rules! on_both_backends {
+    ($($case:ident),*) => {$(
+        mod $case {
+            #[tokio::test(flavor = "multi_thread")]
+            async fn embedded() {
+                let (_folder, store) = super::embedded::open();
+                super::$case(store).await;
+            }
+
+            #[test]
+            fn etcd() {
+                super::etcd::with_etcd(async |server| super::$case(server.open().await).await);
+            }
+        }
+    )*};
 }
 
-fn open() -> (TempDir, Store) {
-    let folder = TempDir::new().unwrap();
-    let store = open_in(folder.path()).unwrap();
-    (folder, store)
-}
-
-/// Opens a copy of the files as they are now, which is what a crash of the process leaves.
-fn open_copy(folder: &TempDir) -> (TempDir, Result<Store, Error>) {
-    let copy = TempDir::new().unwrap();
-    assert!(Command::new("cp").arg("-aT").args([folder.path(), copy.path()]).status().unwrap().success());
-    let store = open_in(copy.path());
-    (copy, store)
-}
+on_both_backends!(
+    watches_are_ordered_unique_and_reliable,
+    watches_are_resumable_and_bookmarkable,
+    one_of_two_racing_writes_wins,
+    lists_go_back_to_a_past_revision,
+    a_watcher_that_falls_behind_expires
+);
 
 fn write(name: &str, value: u64, expected: Option<Revision>) -> Write {
     let draft = Draft::new(&json!({"metadata": {"name": name}, "value": value}));
@@ -51,8 +60,7 @@ fn watch(store: &Store, after: Revision) -> Watcher {
 }
 
 /// Runs writers of every durability at once. Returns the acknowledged revisions, sorted, and what a watcher saw.
-async fn race() -> (Vec<Revision>, Vec<Change>) {
-    let (_folder, store) = open();
+async fn race(store: Store) -> (Vec<Revision>, Vec<Change>) {
     let (mut watcher, store) = (watch(&store, store.mirror.revision()), Arc::new(store));
     let mut writers = tokio::task::JoinSet::new();
     for (index, durability) in [Durability::Now, Durability::Soon, Durability::AtStop].repeat(3).into_iter().enumerate()
@@ -77,16 +85,13 @@ async fn race() -> (Vec<Revision>, Vec<Change>) {
     (acknowledged, seen)
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn watches_are_ordered_unique_and_reliable() {
-    let (acknowledged, seen) = race().await;
+async fn watches_are_ordered_unique_and_reliable(store: Store) {
+    let (acknowledged, seen) = race(store).await;
     assert!(acknowledged.is_sorted_by(|one, next| one < next));
     assert_eq!(seen.iter().map(Change::revision).collect::<Vec<_>>(), acknowledged);
 }
 
-#[tokio::test]
-async fn watches_are_resumable_and_bookmarkable() {
-    let (_folder, store) = open();
+async fn watches_are_resumable_and_bookmarkable(store: Store) {
     let first = set(&store, "a", 1).await;
     let second = set(&store, "a", 2).await;
     let elsewhere = store.backend.commit(Write { collection: "others".into(), ..write("x", 0, None) }).await.unwrap();
@@ -97,17 +102,15 @@ async fn watches_are_resumable_and_bookmarkable() {
     assert_eq!(watch(&store, watcher.bookmark()).next().await.unwrap()[0].revision(), third);
 }
 
-#[tokio::test]
-async fn one_of_two_racing_writes_wins() {
-    let (_folder, store) = open();
+async fn one_of_two_racing_writes_wins(store: Store) {
     let results = tokio::join!(store.backend.commit(write("a", 1, None)), store.backend.commit(write("a", 2, None)));
-    assert_eq!((results.0.is_ok(), results.1.err()), (true, Some(Error::Conflict)));
-    assert_eq!(contents(&store, Range::default()), ["a=1"]);
+    let ((Ok(winner), Err(Error::Conflict)) | (Err(Error::Conflict), Ok(winner))) = results else {
+        panic!("not one winner")
+    };
+    assert_eq!(contents(&store, Range::default()), [format!("a={}", winner.value()["value"])]);
 }
 
-#[tokio::test]
-async fn lists_go_back_to_a_past_revision() {
-    let (_folder, store) = open();
+async fn lists_go_back_to_a_past_revision(store: Store) {
     set(&store, "a", 1).await;
     set(&store, "c", 1).await;
     let revision = Some(set(&store, "d", 1).await);
@@ -120,46 +123,12 @@ async fn lists_go_back_to_a_past_revision() {
     assert_eq!(contents(&store, Range { revision, after: Some(Key::cluster("a")), limit: Some(1) }), ["c=1"]);
 }
 
-#[tokio::test]
-async fn a_watcher_that_falls_behind_expires() {
-    let (_folder, store) = open();
+async fn a_watcher_that_falls_behind_expires(store: Store) {
     let mut watcher = watch(&store, store.mirror.revision());
-    for value in 0..=mirror::HISTORY_LENGTH as u64 {
-        set_with(&store, "a", value, |write| write.durability = Durability::AtStop).await;
+    // More bytes than the history holds.
+    let large = Draft::new(&json!({"metadata": {"name": "a"}, "value": "x".repeat(1 << 20)}));
+    for _ in 0..17 {
+        set_with(&store, "a", 0, |write| (write.draft, write.durability) = (large.clone(), Durability::AtStop)).await;
     }
     assert!(matches!(watcher.next().await, Err(Error::Expired { .. })));
-}
-
-#[tokio::test]
-async fn a_clean_stop_keeps_everything() {
-    let (folder, store) = open();
-    set(&store, "now", 1).await;
-    set_with(&store, "soon", 2, |write| write.durability = Durability::Soon).await;
-    let last = set_with(&store, "stop", 3, |write| write.durability = Durability::AtStop).await;
-    store.backend.close().await.unwrap();
-    assert_eq!(store.backend.commit(write("late", 0, None)).await.err(), Some(Error::Closed));
-    let (_copy, Ok(store)) = open_copy(&folder) else { panic!("the store does not open") };
-    assert_eq!(contents(&store, Range::default()), ["now=1", "soon=2", "stop=3"]);
-    assert_eq!((store.mirror.revision(), store.backend.recovered_from_crash()), (last, false));
-}
-
-#[tokio::test]
-async fn a_crash_keeps_durable_writes_and_reuses_no_revision() {
-    let (folder, store) = open();
-    set(&store, "lease", 1).await;
-    let last = set_with(&store, "lease", 2, |write| write.durability = Durability::AtStop).await;
-    let (_copy, Ok(store)) = open_copy(&folder) else { panic!("the store does not open") };
-    assert_eq!(contents(&store, Range::default()), ["lease=1"]);
-    assert!(store.backend.recovered_from_crash());
-    assert!(matches!(watch(&store, last).poll(), Err(Error::Expired { .. })));
-    assert!(set(&store, "next", 0).await > last);
-}
-
-#[test]
-fn a_newer_format_or_a_lost_database_is_refused() {
-    let (folder, _store) = open();
-    std::fs::remove_dir_all(folder.path().join("sled")).unwrap();
-    assert!(open_copy(&folder).1.err().unwrap().to_string().contains("revision counter is missing"));
-    std::fs::write(folder.path().join("format"), "2\n").unwrap();
-    assert!(open_copy(&folder).1.err().unwrap().to_string().contains("newer build"));
 }

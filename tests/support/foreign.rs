@@ -1,0 +1,84 @@
+//! Debian's containerd and upstream's kubelet, in the namespaces of a dev cluster.
+
+use super::{CORACLE, Cluster, eventually, images};
+
+/// Of the kubelet's own folders, as a plug-in is told them.
+pub const KUBELET_ROOT: &str = "/var/lib/kubelet";
+pub const UPSTREAM_NODE: &str = "upstream";
+
+/// Each cluster has a `/run` of its own for it.
+pub const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
+
+/// `ctr`, with `words` split as by a shell.
+#[track_caller]
+pub fn ctr(cluster: &Cluster, words: &str) -> String {
+    cluster.on_node(&format!("ctr --namespace k8s.io {words}"))
+}
+
+/// It has busybox, and takes its network from `cni_folder`. `more` is added to its configuration.
+pub fn start_containerd(cluster: &Cluster, cni_folder: &str, more: &str) {
+    let root = cluster.scratch("containerd").display().to_string();
+    let config = format!(
+        r#"version = 2
+        root = "{root}"
+        [plugins."io.containerd.internal.v1.opt"]
+        path = "{root}/opt"
+        [plugins."io.containerd.grpc.v1.cri"]
+        sandbox_image = "{}"
+        restrict_oom_score_adj = true
+        disable_hugetlb_controller = true
+        disable_apparmor = true
+        cni = {{bin_dir = "/usr/lib/cni", conf_dir = "{cni_folder}"}}
+        {more}"#,
+        images::BUSYBOX
+    );
+    std::fs::write(cluster.scratch("containerd.toml"), config).unwrap();
+    std::fs::write(cluster.scratch("busybox.tar"), images::docker_archive(images::BUSYBOX, &[images::busybox_layer()]))
+        .unwrap();
+    cluster.on_node(&format!(
+        "for folder in /run /var/lib/cni; do grep -q ^own.$folder /proc/mounts || {{ mkdir -p $folder; mount -t tmpfs own $folder; }}; done
+        containerd --config {root}.toml >>{root}.log 2>&1 </dev/null &
+        until test -S {CONTAINERD_SOCKET}; do sleep 0.05; done"
+    ));
+    ctr(cluster, &format!("images import {}", cluster.scratch("busybox.tar").display()));
+}
+
+/// A folder with the configuration of a bridge for `subnet`, by Debian's CNI plug-ins.
+pub fn bridge_network(cluster: &Cluster, subnet: &str) -> String {
+    let (folder, leases) = (cluster.scratch("cni"), cluster.scratch("cni-leases"));
+    let ipam = serde_json::json!({"type": "host-local", "subnet": subnet, "dataDir": leases});
+    let plugins = serde_json::json!([
+        {"type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "hairpinMode": true, "ipam": ipam},
+        {"type": "portmap", "capabilities": {"portMappings": true}},
+    ]);
+    std::fs::create_dir_all(&folder).unwrap();
+    let list = serde_json::json!({"cniVersion": "1.0.0", "name": "pods", "plugins": plugins});
+    std::fs::write(folder.join("10-pods.conflist"), list.to_string()).unwrap();
+    folder.display().to_string()
+}
+
+/// A cluster whose only node is upstream's kubelet, which has joined with a bootstrap token.
+pub fn with_upstream_kubelet() -> Cluster {
+    let cluster = Cluster::up(&[]);
+    // The namespaces of a node are wanted, but not its kubelet.
+    cluster.set_flags(&["--disable-agent"]);
+    cluster.kubectl("delete node test");
+    for role in ["system:node-bootstrapper", "system:certificates.k8s.io:certificatesigningrequests:nodeclient"] {
+        cluster.kubectl(&format!(
+            "create clusterrolebinding join:{role} --clusterrole={role} --group=system:bootstrappers"
+        ));
+    }
+    let data = cluster.folder().join("data").display().to_string();
+    let token = cluster.exec(&[CORACLE, "token", "create", "-d", &data], b"").ok();
+    start_containerd(&cluster, &bridge_network(&cluster, "10.42.9.0/24"), "");
+    std::fs::write(cluster.scratch("kubelet.sh"), include_str!("kubelet.sh")).unwrap();
+    cluster.on_node(&format!(
+        "sh -e {} {} {data}/server/tls/server-ca.crt {}",
+        cluster.scratch("kubelet.sh").display(),
+        cluster.scratch("kubelet").display(),
+        token.rsplit("::").next().unwrap()
+    ));
+    let is_ready = || cluster.try_kubectl("wait --for=condition=Ready node/upstream --timeout=30s", "").code == 0;
+    eventually("the node is Ready", || is_ready().then_some(()));
+    cluster
+}

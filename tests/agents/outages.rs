@@ -38,7 +38,7 @@ fn an_agent_without_its_server_keeps_its_pods_and_after_a_reboot_starts_the_stat
     cut_off(&cluster);
     let sleepers = || cluster.on_machine(AGENT, "pgrep -x sleep | xargs");
     let before = sleepers();
-    cluster.on_machine(AGENT, "pkill -x sleep");
+    cluster.on_machine(AGENT, "pkill -KILL -f 'sh -c mkdi[r]'");
     answers("true", || {
         (sleepers().split(' ').filter(|pid| !pid.is_empty() && !before.split(' ').any(|old| old == *pid)).count() == 2)
             .to_string()

@@ -82,7 +82,7 @@ pub(super) async fn start_ingress(server: &Running, identity: &Identity, caches:
             caches: caches.clone(),
         }
         .start(tasks);
-    } else {
+    } else if !options.disable_agent {
         crate::appliance::keeper().release(&ingress::PORTS);
     }
     Ok(())

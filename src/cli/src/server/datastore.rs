@@ -178,7 +178,10 @@ pub async fn open(
 }
 
 fn adopt(options: &Options, stored: InCommon, has_rotated: bool) -> anyhow::Result<()> {
-    for (name, own) in fixed_options(options) {
+    let mut fixed = Vec::from_iter(fixed_options(options));
+    // Its default follows from the Service range, which is then the one to name.
+    fixed.sort_by_key(|(name, _)| name == "cluster-dns");
+    for (name, own) in fixed {
         if let Some(theirs) = stored.options.get(&name).filter(|theirs| **theirs != own) {
             bail!(
                 "the cluster's servers have --{name}={}, but this one {}; give it the same",

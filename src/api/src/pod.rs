@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use crate::Quantity;
 use crate::access::OrEmpty;
-use crate::types::core::v1::{Container, Pod, PodCondition, PodSpec, Taint, Toleration};
+use crate::types::core::v1::{Container, Pod, PodCondition, PodResourceClaim, PodSpec, Taint, Toleration};
+
+/// On a ResourceClaim while the scheduler's allocation stands.
+pub const CLAIM_FINALIZER: &str = "resource.kubernetes.io/delete-protection";
 
 /// Resource amounts by name.
 pub type Amounts = BTreeMap<String, Quantity>;
@@ -75,4 +78,14 @@ pub fn tolerates(tolerations: &[Toleration], taint: &Taint) -> bool {
             && ["", taint.key.as_str()].contains(&toleration.key.or_empty())
             && (toleration.operator.or_empty() == "Exists" || toleration.value.or_empty() == taint.value.or_empty())
     })
+}
+
+/// The name of the ResourceClaim behind an entry of `spec.resourceClaims`: `None` until it has been made from its
+/// template, and `Some(None)` if none is needed.
+pub fn claim_name<'a>(pod: &'a Pod, entry: &'a PodResourceClaim) -> Option<Option<&'a str>> {
+    let mut made = pod.status.or_empty().resource_claim_statuses.or_empty().iter();
+    match &entry.resource_claim_name {
+        Some(name) => Some(Some(name)),
+        None => Some(made.find(|status| status.name == entry.name)?.resource_claim_name.as_deref()),
+    }
 }

@@ -108,3 +108,13 @@ pub fn reservation(volume: &PersistentVolume, claim: &Meta) -> Value {
     }
     patch
 }
+
+/// What a Node's status calls a CSI volume.
+pub fn attached_name(driver: &str, handle: &str) -> String {
+    format!("kubernetes.io/csi/{driver}^{handle}")
+}
+
+/// The name of a CSI volume's VolumeAttachment, given SHA-256 in hexadecimal.
+pub fn attachment_name(driver: &str, handle: &str, node: &str, sha256: fn(&[u8]) -> String) -> String {
+    format!("csi-{}", sha256(format!("{handle}{driver}{node}").as_bytes()))
+}

@@ -36,6 +36,7 @@ pub fn apply<'a>(name: &str, operands: &[Val<'a>], budget: &Budget) -> Result<Op
         (op::NEGATE, [Val::Int(number)]) => Val::Int(number.checked_neg().ok_or("integer overflow")?),
         (op::NEGATE, [Val::Double(number)]) => Val::Double(-number),
         (op::IN, [item, list]) if list.is_list() => Val::Bool(list.position(item, budget)?.is_some()),
+        (op::IN, [key, Val::Domains(all)]) => Val::Bool(Val::Map(all.clone()).get(key, budget)?.is_some()),
         (op::IN, [key, map]) if map.count().is_some() => Val::Bool(map.get(key, budget)?.is_some()),
         (op::INDEX | op::OPT_INDEX | op::OPT_SELECT, [Val::Optional(inner), key]) => {
             let inner = inner.as_ref().filter(|inner| inner.count().is_some());

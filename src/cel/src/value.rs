@@ -44,6 +44,8 @@ pub enum Val<'a> {
     Bytes(Rc<[u8]>),
     List(Rc<[Val<'a>]>),
     Map(Rc<[(Val<'a>, Val<'a>)]>),
+    /// A map in which a key that is missing has an empty map, as a device's domains do.
+    Domains(Rc<[(Val<'a>, Val<'a>)]>),
     /// An array or an object.
     Json(&'a Value, Option<&'a dyn Declared>),
     Duration(SignedDuration),
@@ -119,7 +121,7 @@ impl<'a> Val<'a> {
             Self::Str(_) => "string",
             Self::Bytes(_) => "bytes",
             Self::List(_) | Self::Json(Value::Array(_), _) => "list",
-            Self::Map(_) | Self::Json(..) | Self::Variables => "map",
+            Self::Map(_) | Self::Domains(_) | Self::Json(..) | Self::Variables => "map",
             Self::Duration(_) => "google.protobuf.Duration",
             Self::Timestamp(_) => "google.protobuf.Timestamp",
             Self::Optional(_) => "optional_type",
@@ -139,7 +141,7 @@ impl<'a> Val<'a> {
     pub(crate) fn count(&self) -> Option<usize> {
         match self {
             Self::List(items) => Some(items.len()),
-            Self::Map(entries) => Some(entries.len()),
+            Self::Map(entries) | Self::Domains(entries) => Some(entries.len()),
             Self::Json(Value::Array(items), _) => Some(items.len()),
             Self::Json(Value::Object(fields), _) => Some(fields.len()),
             _ => None,
@@ -166,7 +168,7 @@ impl<'a> Val<'a> {
     /// Keys and values, or indexes and items.
     pub(crate) fn pairs(&self) -> Box<dyn Iterator<Item = (Self, Self)> + '_> {
         match self {
-            Self::Map(entries) => Box::new(entries.iter().cloned()),
+            Self::Map(entries) | Self::Domains(entries) => Box::new(entries.iter().cloned()),
             Self::Json(object @ Value::Object(_), _) => Box::new(
                 object.entries().filter_map(|(name, _)| Some((Self::Str(Text::Borrowed(name)), self.field(name)?))),
             ),
@@ -195,6 +197,7 @@ impl<'a> Val<'a> {
                 self.field(&crate::unescape(name))
             }
             (Self::Json(Value::Object(_), _), _) => key.as_text().and_then(|name| self.field(name)),
+            (Self::Domains(entries), _) => Self::Map(entries.clone()).get(key, budget)?.or(Some(Self::Map([].into()))),
             (Self::Map(entries), _) => {
                 budget.spend(entries.len() / 10)?;
                 entries.iter().find(|(own, _)| own.order(key) == Some(Ordering::Equal)).map(|(_, value)| value.clone())

@@ -4,6 +4,7 @@ mod admin;
 mod agent;
 mod appliance;
 mod certificate;
+mod cni_plugin;
 mod demo;
 mod dev;
 mod image;
@@ -81,7 +82,11 @@ fn version() -> &'static str {
 pub fn main() -> ExitCode {
     let program = std::env::args_os().next().unwrap_or_default();
     let name = coracle_host::files::name_of(Path::new(&program));
-    let outcome = match coracle_runtime::helper(name).or(dev::helper(name)).or(appliance::helper(name)) {
+    let outcome = match coracle_runtime::helper(name)
+        .or(dev::helper(name))
+        .or(appliance::helper(name))
+        .or(cni_plugin::helper(name))
+    {
         Some(helper) => {
             coracle_host::helper::set_process_name(name);
             helper()

@@ -17,6 +17,7 @@ mod node;
 mod ownership;
 mod pods;
 mod replica_set;
+mod resource_claims;
 mod resource_quota;
 mod revisions;
 mod role_aggregation;
@@ -55,6 +56,7 @@ pub fn all(settings: Settings, authorities: &Arc<Authorities>) -> Vec<Arc<dyn Co
     let (authorities, longest_life_seconds) = (authorities.clone(), settings.longest_certificate_seconds);
     vec![
         Arc::new(server_lease::ServerLease::new(&settings.host_name)),
+        Arc::new(storage::attachments::Attachments),
         Arc::new(certificates::SigningRequests { authorities, longest_life_seconds }),
         Arc::new(role_aggregation::RoleAggregation),
         Arc::new(cron_job::CronJobs { local_zone: settings.local_zone }),
@@ -82,6 +84,7 @@ pub fn all(settings: Settings, authorities: &Arc<Authorities>) -> Vec<Arc<dyn Co
         Arc::new(node::pod_collection::PodCollection { most_finished: settings.most_finished_pods }),
         Arc::new(replica_set::REPLICA_SETS),
         Arc::new(replica_set::REPLICATION_CONTROLLERS),
+        Arc::new(resource_claims::ResourceClaims),
         Arc::new(resource_quota::ResourceQuotas),
         Arc::new(root_authority::RootAuthority(root_authority.clone())),
         Arc::new(service_account::DefaultServiceAccounts),

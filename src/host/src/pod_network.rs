@@ -1,5 +1,6 @@
 //! What a container runtime needs of the network.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::Path;
 
@@ -14,13 +15,31 @@ pub struct HostPort {
     pub container_port: u16,
 }
 
+/// A pod that is to be connected.
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct Guest {
+    pub uid: String,
+    pub namespace: String,
+    pub name: String,
+    pub annotations: BTreeMap<String, String>,
+    pub ports: Vec<HostPort>,
+    /// Those of its last sandbox, by which others may still know it.
+    pub former_addresses: Vec<IpAddr>,
+}
+
 #[async_trait::async_trait]
 pub trait PodNetwork: Send + Sync {
-    /// Connects the network namespace of the pod with this UID. Returns an address for each family, the main one first.
-    async fn attach(&self, uid: &str, namespace: &Path, ports: &[HostPort]) -> anyhow::Result<Vec<IpAddr>>;
+    /// Connects a network namespace. Returns an address for each family, the main one first.
+    async fn attach(&self, guest: &Guest, namespace: &Path) -> anyhow::Result<Vec<IpAddr>>;
 
     /// Marks the addresses of a pod from an earlier run as taken.
     fn adopt(&self, uid: &str, addresses: &[IpAddr], ports: &[HostPort]);
 
-    async fn detach(&self, addresses: &[IpAddr]) -> anyhow::Result<()>;
+    /// It may be repeated.
+    async fn detach(&self, uid: &str) -> anyhow::Result<()>;
+
+    /// Why no pod can be connected just now.
+    fn problem(&self) -> Option<String> {
+        None
+    }
 }

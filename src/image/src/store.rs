@@ -19,7 +19,7 @@ pub struct Store {
 }
 
 /// What a name stands for.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Record {
     pub name: String,
     /// The digest of the configuration.
@@ -37,6 +37,9 @@ pub struct Record {
     /// Since it was stored or last used.
     #[serde(skip)]
     pub idle: Duration,
+    /// The runtime handler that it was pulled for, where a runtime tells them apart.
+    #[serde(skip)]
+    pub handler: String,
 }
 
 /// Where an image came from.
@@ -216,7 +219,7 @@ impl Staging {
             Source::Builtin => (None, false),
             Source::Registry(origin) => (Some(origin), false),
         };
-        let record = Record { name: String::new(), id, origin, size, pinned, replaced: false, idle: Duration::ZERO };
+        let record = Record { id, origin, size, pinned, ..Record::default() };
         for name in names {
             store.assign(Record { name: name.clone(), ..record.clone() })?;
         }

@@ -1,10 +1,11 @@
 //! Whether the node takes a pod that was bound to it, or a pod's new size. The scheduler may have been bypassed.
 
 use coracle_api::access::OrEmpty;
+use coracle_api::json::Json;
 use coracle_api::placement::{host_ports, ports_collide, selects_node};
 use coracle_api::pod::{self, Amounts};
 use coracle_api::types::core::v1::{Node, Pod, Taint};
-use coracle_api::{Quantity, View};
+use coracle_api::{Object, Quantity, View};
 
 use crate::eviction::{Condition, Pressure};
 use crate::pod::Ending;
@@ -62,7 +63,7 @@ fn shortage(pod: &Pod, others: &[&Pod], node: &Node) -> Option<Shortage> {
     )
 }
 
-fn rejection(reason: &str, why: impl std::fmt::Display) -> Ending {
+pub fn rejection(reason: &str, why: impl std::fmt::Display) -> Ending {
     Ending {
         reason: reason.into(),
         message: format!("Pod was rejected: {why}"),
@@ -130,6 +131,17 @@ fn victims<'a>(pod: &Pod, staying: &[&'a Pod], node: &Node) -> Option<Vec<&'a Po
 }
 
 impl Kubelet {
+    /// A pod whose device plug-in is away waits for it, so devices are not counted here.
+    fn node_without_devices(&self) -> anyhow::Result<View<Node>> {
+        let (node, devices) = (self.node()?, self.plugins.device_counts());
+        if devices.is_empty() {
+            return Ok(node);
+        }
+        let mut value = node.object.value();
+        devices.keys().for_each(|resource| _ = value["status"]["allocatable"].remove(resource));
+        Ok(View::of(&Object::from_value(&value)).unwrap_or(node))
+    }
+
     /// Sets the pod's resources aside, if it may run.
     pub(crate) async fn admit(&self, pod: &View<Pod>) -> anyhow::Result<Verdict> {
         if let Err((reason, why)) = crate::pod::check_enforceable(pod, &self.config.settings) {
@@ -137,7 +149,7 @@ impl Kubelet {
         }
         // The scheduler may have seen a newer node than the last heartbeat did.
         self.fetch_node().await.ok();
-        let (node, mut workers) = (self.node()?, self.workers.lock());
+        let (node, mut workers) = (self.node_without_devices()?, self.workers.lock());
         if let Some(ending) = misfit(pod, &node, &self.pressure.lock()) {
             return Ok(Verdict::Rejected(ending));
         }
@@ -165,7 +177,7 @@ impl Kubelet {
 
     /// Sets aside the pod's new resources in place of its old ones, or says why not: `Infeasible` or `Deferred`.
     pub(crate) fn regrant(&self, pod: &View<Pod>) -> anyhow::Result<Option<(&'static str, String)>> {
-        let (node, mut workers) = (self.node()?, self.workers.lock());
+        let (node, mut workers) = (self.node_without_devices()?, self.workers.lock());
         if let Some(Shortage { resource, requested, capacity, .. }) = shortage(pod, &[], &node) {
             let why =
                 format!("Node didn't have enough capacity: {resource}, requested: {requested}, capacity: {capacity}");

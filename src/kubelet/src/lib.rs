@@ -24,7 +24,8 @@ use coracle_api::View;
 use coracle_api::types::core::v1::{Node, Pod};
 use coracle_client::{Caches, Client, Recorder};
 use coracle_host::tasks::Tasks;
-use coracle_runtime::Runtime;
+use coracle_plugins::Plugins;
+use coracle_runtime::{Features, Runtime};
 pub use eviction::{Level, Signal, Threshold};
 pub use machine::Space;
 use parking_lot::Mutex;
@@ -65,6 +66,9 @@ pub struct Kubelet {
     client: Arc<dyn Client>,
     caches: Caches,
     runtime: Arc<dyn Runtime>,
+    /// The runtime's, as they were at the start.
+    features: Features,
+    plugins: Arc<Plugins>,
     recorder: Recorder,
     tasks: Tasks,
     /// As last seen.
@@ -89,7 +93,16 @@ impl Kubelet {
         tasks: &Tasks,
     ) -> anyhow::Result<Arc<Self>> {
         let recorder = Recorder::start(client.clone(), "kubelet", &config.node_name, tasks);
+        coracle_host::files::create_folder(&config.root, 0o700)?;
+        let for_plugins = coracle_plugins::Config {
+            node_name: config.node_name.clone(),
+            root: config.settings.plugin_root.clone(),
+            state: config.root.clone(),
+            pinning: config.settings.pinning.clone(),
+        };
         let kubelet = Arc::new(Self {
+            plugins: Plugins::load(for_plugins, client.clone(), tasks)?,
+            features: runtime.features(),
             config,
             client,
             caches: caches.clone(),
@@ -111,7 +124,8 @@ impl Kubelet {
         tasks.spawn("node-status", move || node::keep_alive(for_node.clone()));
         tasks.spawn("kubelet", move || pods::run(for_pods.clone(), cache.clone()));
         tasks.spawn("eviction", move || eviction::run(for_eviction.clone()));
-        let for_images = kubelet.clone();
+        let (for_images, for_plugins) = (kubelet.clone(), kubelet.clone());
+        kubelet.plugins.serve(move || for_plugins.holding_pods());
         tasks.spawn("image-collection", move || images::collect(for_images.clone()));
         Ok(kubelet)
     }

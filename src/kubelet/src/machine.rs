@@ -50,19 +50,6 @@ pub fn has_selinux() -> bool {
     Path::new("/sys/fs/selinux/enforce").exists()
 }
 
-fn kernel_is_at_least(version: [u32; 2]) -> bool {
-    let release = nix::sys::utsname::uname().map(|names| names.release().to_string_lossy().into_owned());
-    release.unwrap_or_default().split(['.', '-']).map_while(|part| part.parse::<u32>().ok()).ge(version)
-}
-
-pub fn has_recursive_read_only() -> bool {
-    kernel_is_at_least([5, 12])
-}
-
-pub fn has_user_namespaces() -> bool {
-    kernel_is_at_least([6, 3])
-}
-
 pub fn capacity(config: &Config) -> Amounts {
     let basics = [
         ("cpu", Quantity::from_units(cpus())),

@@ -4,12 +4,13 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::Context;
+use coracle_api::access::OrEmpty;
 use coracle_api::json::Json;
 use coracle_api::patch::PatchKind;
 use coracle_api::pod::Amounts;
 use coracle_api::types::coordination::v1::Lease;
-use coracle_api::types::core::v1::Node;
-use coracle_api::{Key, Object, Status, Typed, View, time};
+use coracle_api::types::core::v1::{Node, NodeCondition};
+use coracle_api::{Key, Object, Quantity, Status, Typed, View, time};
 use coracle_client::{Event, Request, Verb};
 use coracle_host::tasks::back_off;
 use serde_json::{Value, json};
@@ -46,6 +47,12 @@ impl Kubelet {
         found.inspect(|node| *self.node.lock() = View::of(node))
     }
 
+    /// As last seen. A node that the API has not heard of counts as ready.
+    fn is_ready(&self) -> bool {
+        let is_down = |it: &NodeCondition| it.type_ == "Ready" && it.status == "False";
+        !self.node().is_ok_and(|node| node.status.or_empty().conditions.or_empty().iter().any(is_down))
+    }
+
     pub(crate) fn warn_of_node(&self, reason: &'static str, message: String) {
         tracing::warn!("{message}");
         if let Ok(node) = self.node() {
@@ -55,7 +62,6 @@ impl Kubelet {
 }
 
 pub async fn register(kubelet: &Kubelet) -> anyhow::Result<()> {
-    coracle_host::files::create_folder(&kubelet.config.root, 0o700)?;
     qos::create_tree(&kubelet.config)?;
     // A known node starts even if its writes are refused, since the webhook that refuses them may be one of its pods.
     // `keep_alive` tries them again, and reports the refusal.
@@ -79,12 +85,16 @@ pub async fn register(kubelet: &Kubelet) -> anyhow::Result<()> {
 pub async fn keep_alive(kubelet: Arc<Kubelet>) -> anyhow::Result<()> {
     let (mut beats, mut addresses, mut failures) =
         (heartbeat(), kubelet.config.node_addresses.clone(), u32::from(!kubelet.config.has_api));
+    let (mut plugins, mut is_ready) = (kubelet.plugins.status_changed.subscribe(), kubelet.is_ready());
+    plugins.mark_changed();
     for beat in 0.. {
         let retry = back_off(failures, Duration::from_millis(200), Duration::from_secs(7));
         tokio::select! {
             _ = beats.tick() => {}
             () = tokio::time::sleep(retry), if failures > 0 => {}
             Ok(()) = addresses.changed() => kubelet.wake_workers(),
+            _ = plugins.changed() => {}
+            () = tokio::time::sleep(Duration::from_secs(1)), if !is_ready => {}
         }
         let lists_images = beat % BEATS_BETWEEN_IMAGE_LISTS == 0;
         let images = if lists_images { Some(crate::images::node_status(&kubelet).await) } else { None };
@@ -96,6 +106,7 @@ pub async fn keep_alive(kubelet: Arc<Kubelet>) -> anyhow::Result<()> {
             }
             _ => Ok(()),
         };
+        is_ready = kubelet.is_ready();
         let problem = renewed.and(reported).err().map(|it| it.to_string());
         failures = if problem.is_some() { failures + 1 } else { 0 };
         if let (Some(problem), 1) = (&problem, failures) {
@@ -108,9 +119,10 @@ pub async fn keep_alive(kubelet: Arc<Kubelet>) -> anyhow::Result<()> {
 
 /// With no `images`, those that are listed stay.
 pub async fn report(kubelet: &Kubelet, images: Option<Value>) -> Result<Arc<Object>, Status> {
+    let problem = kubelet.runtime.problem().await;
     let request = match kubelet.fetch_node().await {
         Err(error) if error.is_not_found() && kubelet.config.creates_node => {
-            Request::create(Node::resource(), new_node(kubelet))
+            Request::create(Node::resource(), new_node(kubelet, problem))
         }
         Err(error) if error.is_not_found() => {
             return Err(Status { message: format!("{error}; restart the agent to join again"), ..error });
@@ -118,7 +130,7 @@ pub async fn report(kubelet: &Kubelet, images: Option<Value>) -> Result<Arc<Obje
         found => {
             let (node, before) = found.map(|node| (node.clone(), node.value()))?;
             let mut after = before.clone();
-            update_status(kubelet, &mut after["status"]);
+            update_status(kubelet, problem, &mut after["status"]);
             images
                 .into_iter()
                 .for_each(|all| after["status"].put("images", json!((!all.items().is_empty()).then_some(&all))));
@@ -134,16 +146,16 @@ pub async fn report(kubelet: &Kubelet, images: Option<Value>) -> Result<Arc<Obje
     }
 }
 
-fn new_node(kubelet: &Kubelet) -> Value {
+fn new_node(kubelet: &Kubelet, problem: Option<String>) -> Value {
     let (config, mut status) = (&kubelet.config, json!({}));
     let labels = config.settings.labels_of(&config.node_name);
-    update_status(kubelet, &mut status);
+    update_status(kubelet, problem, &mut status);
     let spec = json!({"podCIDR": config.pod_ranges.first(), "podCIDRs": config.pod_ranges, "taints": config.settings.node_taints});
     json!({"metadata": {"name": config.node_name, "labels": labels}, "spec": spec, "status": status})
 }
 
 /// Others' conditions stay, and so do the extended resources that they have given the node.
-fn update_status(kubelet: &Kubelet, status: &mut Value) {
+fn update_status(kubelet: &Kubelet, problem: Option<String>, status: &mut Value) {
     let config = &kubelet.config;
     let extended: Vec<_> = status["capacity"].entries().filter(|(name, _)| name.contains('/')).collect();
     let with_extended = |own: Amounts| -> Value {
@@ -153,22 +165,30 @@ fn update_status(kubelet: &Kubelet, status: &mut Value) {
     (status["capacity"], status["allocatable"]) =
         (with_extended(machine::capacity(config)), with_extended(machine::allocatable(config)));
 
+    for (resource, [all, healthy]) in kubelet.plugins.device_counts() {
+        status["capacity"][&resource] = Quantity::from_units(all as i64).to_string().into();
+        status["allocatable"][&resource] = Quantity::from_units(healthy as i64).to_string().into();
+    }
+    status.put("volumesInUse", json!(Some(kubelet.plugins.volumes_in_use()).filter(|all| !all.is_empty())));
     let pressure = kubelet.pressure.lock().clone();
     for condition in Condition::ALL {
         let (holds, [reason, message]) = (pressure.holds(condition), condition.explain(pressure.holds(condition)));
         set_condition(status, [condition.name(), if holds { "True" } else { "False" }, reason, message]);
     }
-    set_condition(status, ["Ready", "True", "KubeletReady", "kubelet is posting ready status"]);
+    match problem {
+        Some(problem) => set_condition(status, ["Ready", "False", "KubeletNotReady", &problem]),
+        None => set_condition(status, ["Ready", "True", "KubeletReady", "kubelet is posting ready status"]),
+    }
 
     let typed = [("InternalIP", config.addresses()), ("ExternalIP", config.external_addresses.clone())];
     let own = typed.iter().flat_map(|(kind, all)| all.iter().map(move |it| json!({"type": kind, "address": it})));
     status["addresses"] = own.chain([json!({"type": "Hostname", "address": config.node_name})]).collect();
     status["daemonEndpoints"] = json!({"kubeletEndpoint": {"Port": config.settings.port}});
-    status["features"] = json!({"supplementalGroupsPolicy": true});
-    let features = json!({
-        "recursiveReadOnlyMounts": machine::has_recursive_read_only(), "userNamespaces": machine::has_user_namespaces(),
-    });
-    status["runtimeHandlers"] = json!([{"name": "", "features": features}]);
+    let own = &kubelet.features;
+    status["features"] = json!({"supplementalGroupsPolicy": own.only_given_groups});
+    let features = json!({"recursiveReadOnlyMounts": own.recursive_read_only, "userNamespaces": own.own_users});
+    let handlers = Vec::from_iter(own.handlers.iter().map(|name| json!({"name": name, "features": features})));
+    status.put("runtimeHandlers", json!((!handlers.is_empty()).then_some(handlers)));
     let os_release = read("/etc/os-release");
     status["nodeInfo"] = json!({
         "machineID": read("/etc/machine-id"), "systemUUID": read("/sys/class/dmi/id/product_uuid"),

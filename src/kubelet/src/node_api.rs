@@ -75,12 +75,10 @@ fn why_no_log(pod: &Value, container: &str, previous: bool) -> String {
     }
 }
 
-async fn connect(attempt: impl Future<Output = anyhow::Result<TcpStream>>) -> Result<Socket, Status> {
+async fn connect(attempt: impl Future<Output = anyhow::Result<Socket>>) -> Result<Socket, Status> {
     let timed_out = |_| Status::unavailable(format!("no answer within {CONNECT_LIMIT:?}"));
-    let stream = tokio::time::timeout(CONNECT_LIMIT, attempt).await.map_err(timed_out)?;
-    let stream = stream.map_err(|error| Status::unavailable(format!("{error:#}")))?;
-    stream.set_nodelay(true).ok();
-    Ok(Box::new(stream))
+    let socket = tokio::time::timeout(CONNECT_LIMIT, attempt).await.map_err(timed_out)?;
+    socket.map_err(|error| Status::unavailable(format!("{error:#}")))
 }
 
 /// A client that sends input gives it up when it closes it or goes. It is then detached, unless it `awaits_output`.
@@ -137,7 +135,8 @@ impl NodeApi for Local {
 
     async fn attach(&self, pod: &str, container: &str, streams: Streams) -> Result<Session, Status> {
         let (sandbox, id) = self.running(pod, container)?;
-        let (session, pod) = (self.0.runtime.attach(&sandbox, &id).await.map_err(failure)?, self.pod(&sandbox));
+        let (session, pod) =
+            (self.0.runtime.attach(&sandbox, &id, streams).await.map_err(failure)?, self.pod(&sandbox));
         let spec = named(&pod["spec"], ["containers", "initContainers", "ephemeralContainers"], container);
         Ok(if streams.stdin && spec["stdin"].flag() {
             holding_input(session, spec["stdinOnce"].flag())
@@ -151,8 +150,12 @@ impl NodeApi for Local {
     }
 
     async fn dial(&self, address: SocketAddr) -> Result<Socket, Status> {
-        connect(async { TcpStream::connect(address).await.map_err(|error| anyhow::anyhow!("{address}: {error}")) })
-            .await
+        connect(async {
+            let stream = TcpStream::connect(address).await.map_err(|error| anyhow::anyhow!("{address}: {error}"))?;
+            stream.set_nodelay(true).ok();
+            Ok(Box::new(stream) as Socket)
+        })
+        .await
     }
 
     async fn dial_kubelet(&self) -> Result<Socket, Status> {

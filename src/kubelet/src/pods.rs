@@ -2,12 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use coracle_api::access::OrEmpty;
 use coracle_api::types::core::v1::Pod;
 use coracle_api::{Typed, View};
 use coracle_client::{Cache, DeleteOptions, Request};
 use coracle_host::files;
+use coracle_host::tasks::back_off;
 use coracle_runtime::SandboxState;
 use tokio::sync::{Notify, watch};
 
@@ -62,6 +64,10 @@ impl Kubelet {
         self.workers.lock().values().filter(|worker| !worker.is_leaving()).filter_map(|it| it.granted.clone()).collect()
     }
 
+    pub(crate) fn holding_pods(&self) -> Vec<View<Pod>> {
+        self.workers.lock().values().filter_map(|worker| worker.granted.clone()).collect()
+    }
+
     /// Has every pod report its status again.
     pub(crate) fn wake_workers(&self) {
         self.workers.lock().values().for_each(|worker| worker.desired.send_modify(|_| {}));
@@ -106,17 +112,34 @@ pub async fn run(kubelet: Arc<Kubelet>, cache: Arc<Cache>) -> anyhow::Result<()>
     }
 }
 
-async fn remove_orphans(kubelet: &Kubelet) -> anyhow::Result<()> {
+async fn remove_orphans(kubelet: &Arc<Kubelet>) -> anyhow::Result<()> {
     let folders = files::list(&pod::Files::root(&kubelet.config))?;
     let with_files = folders.iter().map(|folder| files::name_of(folder).to_owned());
-    let known = kubelet.runtime.sandboxes().into_iter().chain(with_files);
+    let holders = kubelet.plugins.holders();
+    let known = kubelet.runtime.sandboxes().into_iter().chain(with_files).chain(holders.clone());
     let orphans: HashSet<_> = known.filter(|uid| !kubelet.workers.lock().contains_key(uid)).collect();
     for uid in orphans {
-        if let Err(error) = pod::remove(kubelet, &uid).await {
+        if holders.contains(&uid) {
+            tokio::spawn(
+                kubelet.tasks.stopping().clone().run_until_cancelled_owned(remove_holder(kubelet.clone(), uid)),
+            );
+        } else if let Err(error) = pod::remove(kubelet, &uid).await {
             tracing::warn!("cannot clean up after the pod {uid}: {error:#}");
         }
     }
     Ok(())
+}
+
+/// Its drivers have yet to register, and may be pods that have yet to start.
+async fn remove_holder(kubelet: Arc<Kubelet>, uid: String) {
+    for failures in (1..).take_while(|_| !kubelet.workers.lock().contains_key(&uid)) {
+        match pod::remove(&kubelet, &uid).await {
+            Ok(()) => return,
+            Err(error) if failures == 8 => tracing::warn!("cannot yet clean up after the pod {uid}: {error:#}"),
+            Err(_) => {}
+        }
+        tokio::time::sleep(back_off(failures, Duration::from_millis(500), Duration::from_secs(60))).await;
+    }
 }
 
 /// Returns the mirrors that have no static pod.

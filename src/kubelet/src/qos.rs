@@ -117,6 +117,7 @@ fn limits(requests: &Amounts, limits: &Amounts) -> Limits {
         cpu_limit_millis: limit("cpu").map(|amount| amount.millis()),
         memory_bytes: limit("memory").map(|amount| amount.units()),
         pids: None,
+        cpus: None,
         huge_pages: Some(limits.iter().filter_map(pages).collect::<BTreeMap<_, _>>()),
     }
 }

@@ -29,6 +29,10 @@ pub struct Settings {
     pub image_gc_high_threshold: u32,
     pub image_gc_low_threshold: u32,
     pub log_rotation: Rotation,
+    /// Where plug-ins find the kubelet.
+    pub plugin_root: PathBuf,
+    /// For the `static` CPU policy.
+    pub pinning: Option<coracle_plugins::cpus::Settings>,
     /// Names, or prefixes that end in `*`.
     pub allowed_unsafe_sysctls: Vec<String>,
     /// Whether a pod that names no profile gets the runtime's.
@@ -68,6 +72,8 @@ impl Settings {
             image_gc_high_threshold: 85,
             image_gc_low_threshold: 80,
             log_rotation: Rotation { max_bytes: 10 << 20, max_files: 5 },
+            plugin_root: coracle_plugins::USUAL_ROOT.into(),
+            pinning: None,
             allowed_unsafe_sysctls: Vec::new(),
             seccomp_default: false,
             apparmor_default: true,

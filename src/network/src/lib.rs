@@ -1,6 +1,7 @@
 //! A node's network: links for pods, Services and policies in nftables, and cluster DNS.
 
 mod address_changes;
+pub mod cni;
 pub mod dns;
 mod family;
 pub mod host;

@@ -13,6 +13,7 @@ use nix::unistd::Pid;
 use serde_json::{Value, json};
 
 use crate::executor::Confined;
+use crate::oci_program::OciProgram;
 use crate::supervisor::launch::{self, CONSOLE_SOCKET, STATE_ID, STATE_ROOT};
 
 pub const NAME: &str = "coracle-exec";
@@ -51,6 +52,9 @@ fn start(bundle: &Path, scratch: &Path) -> anyhow::Result<Pid> {
     nix::unistd::setsid()?;
     nix::sys::prctl::set_child_subreaper(true)?;
     launch::reset_signals()?;
+    if let Some(program) = OciProgram::of(bundle)? {
+        return program.exec(&scratch.join(PROCESS_FILE), scratch);
+    }
     // libcontainer leaves a socket in the state folder for each exec, so it gets a copy that is thrown away.
     files::create_folder(&scratch.join(STATE_ID), 0o700)?;
     for file in files::list(&bundle.join(STATE_ROOT).join(STATE_ID))?.iter().filter(|file| file.is_file()) {

@@ -25,6 +25,45 @@ pub struct SandboxConfig {
     pub sysctls: Vec<(PathBuf, String)>,
     /// The pod's cgroup, relative to the root of the hierarchy. Containers get theirs beneath it.
     pub cgroup: String,
+    /// That of its RuntimeClass. Empty for the default.
+    pub handler: String,
+    #[serde(skip)]
+    pub details: SandboxDetails,
+}
+
+/// What is needed only while a sandbox or a container is started.
+#[derive(Clone, Debug, Default)]
+pub struct SandboxDetails {
+    pub namespace: String,
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    pub former_addresses: Vec<IpAddr>,
+    /// It holds the containers' logs.
+    pub log_folder: PathBuf,
+    pub resolv_conf: String,
+    /// Whether a container is.
+    pub privileged: bool,
+    pub selinux: Option<SeLinux>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SeLinux {
+    pub user: String,
+    pub role: String,
+    pub kind: String,
+    pub level: String,
+}
+
+/// What not every runtime can do.
+#[derive(Clone, Debug, Default)]
+pub struct Features {
+    /// The names that RuntimeClasses may have, if the runtime tells them.
+    pub handlers: Vec<String>,
+    pub recursive_read_only: bool,
+    pub own_users: bool,
+    pub only_given_groups: bool,
+    pub selinux: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -34,6 +73,7 @@ pub struct SandboxState {
     pub needs_stopping: bool,
     /// How often it has been started.
     pub generation: u32,
+    pub handler: String,
     /// One for each family. None on the host's network, and once the sandbox is stopped.
     pub addresses: Vec<IpAddr>,
     /// Oldest first.
@@ -65,7 +105,8 @@ pub struct ContainerState {
     pub started: Timestamp,
     /// As the daemon sees it.
     pub pid: i32,
-    pub user: User,
+    /// Absent if the runtime does not tell.
+    pub user: Option<User>,
     pub exit: Option<Exit>,
 }
 
@@ -99,6 +140,10 @@ pub struct ContainerConfig {
     pub env: Vec<(String, String)>,
     pub mounts: Vec<Mount>,
     pub devices: Vec<Device>,
+    /// Such as `vendor.example/gpu=0`.
+    pub cdi_devices: Vec<String>,
+    /// For the OCI runtime.
+    pub annotations: BTreeMap<String, String>,
     /// The id of a container whose processes this one sees.
     pub target: Option<String>,
     pub limits: Limits,
@@ -127,6 +172,8 @@ pub struct Mount {
     /// So is whatever is mounted beneath it.
     pub all_read_only: bool,
     pub propagation: Propagation,
+    /// Its files get the container's SELinux label.
+    pub relabel: bool,
 }
 
 /// Which way later mounts beneath a mount are passed on.
@@ -151,6 +198,8 @@ pub struct Limits {
     pub cpu_limit_millis: Option<i64>,
     pub memory_bytes: Option<i64>,
     pub pids: Option<i64>,
+    /// A list such as `0-2,5`.
+    pub cpus: Option<String>,
     /// Bytes by the size of a page. A size that is not listed gets none.
     pub huge_pages: Option<BTreeMap<i64, i64>>,
 }
@@ -173,6 +222,7 @@ pub struct Security {
     /// A local profile is named by its file.
     pub seccomp: Profile,
     pub apparmor: Profile,
+    pub selinux: Option<SeLinux>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -73,7 +73,17 @@ fn granted(pod: &Pod) -> Amounts {
 pub fn is_alike(old: &View<Pod>, new: &View<Pod>) -> bool {
     fn outline(pod: &View<Pod>) -> impl PartialEq {
         let (meta, node) = (pod.meta(), &pod.spec.or_empty().node_name);
-        (&meta.uid, meta.generation, &meta.labels, meta.deleted.is_some(), node, pod::is_finished(pod), granted(pod))
+        let claims = &pod.status.or_empty().resource_claim_statuses;
+        (
+            &meta.uid,
+            meta.generation,
+            &meta.labels,
+            meta.deleted.is_some(),
+            node,
+            claims,
+            pod::is_finished(pod),
+            granted(pod),
+        )
     }
     Arc::ptr_eq(&old.object, &new.object) || outline(old) == outline(new)
 }

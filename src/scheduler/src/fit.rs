@@ -11,6 +11,7 @@ use coracle_client::Snapshot;
 
 use crate::affinity::Neighbours;
 use crate::cluster::{Candidate, Resident};
+use crate::devices::{Devices, Stock};
 use crate::spread::Spread;
 use crate::volumes::{Reservations, Storage};
 
@@ -55,6 +56,7 @@ pub struct Applicant<'a> {
     pub own: &'a Resident,
     pub spec: &'a PodSpec,
     pub storage: Storage<'a>,
+    pub devices: Devices<'a>,
     pub neighbours: Neighbours<'a>,
     spread: Spread,
 }
@@ -65,15 +67,14 @@ impl<'a> Applicant<'a> {
         own: &'a Resident,
         nodes: &[Arc<Candidate>],
         reserved: &Reservations,
+        stock: &'a Stock,
         snapshot: &'a Snapshot,
     ) -> Result<Self, String> {
         let spec = own.pod.spec.or_empty();
-        if spec.resource_claims.is_some() {
-            return Err("this release of Coracle allocates no devices; remove spec.resourceClaims".into());
-        }
         let (storage, neighbours) =
             (Storage::new(own, nodes, reserved, snapshot)?, Neighbours::new(own, nodes, snapshot));
-        Ok(Self { own, spec, storage, neighbours, spread: Spread::required(&own.pod, nodes) })
+        let devices = Devices::new(&own.pod, stock, snapshot)?;
+        Ok(Self { own, spec, storage, devices, neighbours, spread: Spread::required(&own.pod, nodes) })
     }
 
     /// As if `evicted`, which are among the node's residents, were gone.
@@ -97,7 +98,8 @@ impl<'a> Applicant<'a> {
         self.check_resources(node, evicted)?;
         self.storage.check(node, evicted)?;
         self.spread.check(node, evicted)?;
-        self.neighbours.check(node, evicted)
+        self.neighbours.check(node, evicted)?;
+        self.devices.check(node.node.meta())
     }
 
     fn has_ports(&self, node: &Candidate, evicted: &[&Resident]) -> bool {

@@ -2,6 +2,7 @@
 
 mod affinity;
 mod cluster;
+mod devices;
 mod fit;
 mod preemption;
 mod score;
@@ -48,7 +49,7 @@ struct Memory {
 
 /// The inputs, beside pods and nodes, in which any change may let a pod fit.
 fn surroundings() -> impl Iterator<Item = &'static Arc<Resource>> {
-    volumes::inputs().into_iter().chain([Resource::named("v1", "namespaces")])
+    volumes::inputs().into_iter().chain(devices::inputs()).chain([Resource::named("v1", "namespaces")])
 }
 
 fn is_waiting(pod: &View<Pod>) -> bool {
@@ -105,9 +106,17 @@ impl Controller for Scheduler {
         waiting.sort_by_key(|pod| {
             (Reverse(pod.spec.or_empty().priority.unwrap_or(0)), nominated_node(pod).is_empty(), pod.meta().created)
         });
+        let stock = devices::Stock::default();
         let memory = Memory { nodes: nodes.clone(), surroundings_stamp, ..Memory::default() };
-        let mut round =
-            Round { snapshot, now, nodes, memory, reservations: Reservations::default(), steps: Vec::new() };
+        let mut round = Round {
+            snapshot,
+            now,
+            nodes,
+            memory,
+            reservations: Reservations::default(),
+            stock: &stock,
+            steps: Vec::new(),
+        };
         for pod in waiting {
             let is_known = earlier.stuck.get(&pod.meta().uid).is_some_and(|then| cluster::is_alike(then, &pod));
             if is_known && !retries_all && !(news.has_arrivals && fit::depends_on_neighbours(&pod)) {
@@ -128,6 +137,7 @@ struct Round<'a> {
     nodes: Vec<Arc<Candidate>>,
     memory: Memory,
     reservations: Reservations,
+    stock: &'a devices::Stock,
     steps: Vec<Step>,
 }
 
@@ -135,11 +145,11 @@ impl Round<'_> {
     fn place(&mut self, pod: View<Pod>) {
         let resident = Arc::new(Resident::new(pod.clone()));
         let count = self.nodes.len();
-        let applicant = match Applicant::new(&resident, &self.nodes, &self.reservations, self.snapshot) {
+        let applicant = match Applicant::new(&resident, &self.nodes, &self.reservations, self.stock, self.snapshot) {
             _ if count == 0 => return self.give_up(pod, "no nodes available to schedule pods".into()),
             Err(why) => return self.give_up(pod, format!("0/{count} nodes are available: {why}.")),
             // An earlier pod of this round has decided where the claim will be, which the next round will see.
-            Ok(applicant) if applicant.storage.is_contested => return,
+            Ok(applicant) if applicant.storage.is_contested || applicant.devices.is_contested() => return,
             Ok(applicant) => applicant,
         };
         let verdicts: Vec<_> = self.nodes.iter().map(|node| applicant.check(node, &[])).collect();
@@ -149,17 +159,21 @@ impl Round<'_> {
             nominated.or_else(|| score::best(&applicant, &fitting, &self.nodes, self.snapshot))
         {
             let node = &self.nodes[index];
-            match applicant.storage.prepare(node, &mut self.reservations) {
+            match (applicant.storage.prepare(node, &mut self.reservations), applicant.devices.prepare(node.node.meta()))
+            {
+                (None, devices) if devices.is_empty() => self.steps.push(steps::bind(&pod, node.name())),
                 // The pod is bound by a later plan, once its claims are.
-                Some(writes) => self.steps.extend(writes.into_iter().map(Step::from)),
-                None => self.steps.push(steps::bind(&pod, node.name())),
+                (volumes, devices) => self.steps.extend(volumes.into_iter().flatten().chain(devices).map(Step::from)),
             }
             index
         } else {
             let reasons = verdicts.iter().filter_map(|verdict| verdict.as_ref().err()).flat_map(|it| &it.reasons);
             let why = fit::explain(count, reasons.map(AsRef::as_ref));
             match preemption::find(&applicant, &self.nodes, &verdicts, self.snapshot) {
-                Err(why_not) => return self.give_up(pod, format!("{why} preemption: {why_not}")),
+                Err(why_not) => {
+                    self.steps.extend(applicant.devices.abandon().into_iter().map(Step::from));
+                    return self.give_up(pod, format!("{why} preemption: {why_not}"));
+                }
                 Ok(Preemption { node: index, victims }) => {
                     let node = self.nodes[index].name();
                     self.steps.extend(steps::report(&pod, why, Some(node), self.now));

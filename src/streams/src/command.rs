@@ -96,7 +96,7 @@ async fn over_websocket(connection: Connection, base64: bool, mut feed: Feed, dr
 }
 
 async fn over_spdy(connection: Connection, mut feed: Feed, drain: Drain) -> Option<()> {
-    let (mut server, streams) = (spdy::Server::new(connection), drain.streams);
+    let (mut server, streams) = (spdy::End::new(connection), drain.streams);
     let wanted = [streams.stdin, streams.stdout, streams.stderr, true, streams.tty && drain.version >= 3];
     let (mut channel_of, mut outlets) = (HashMap::new(), HashMap::new());
     let open_all = async {

@@ -23,8 +23,8 @@ const MAX_CONNECTIONS: usize = 4096;
 /// Closing with input unread would reset the connection, and the client could lose the end of the output.
 const LINGER: Duration = Duration::from_secs(10);
 
-const SPDY: &str = "SPDY/3.1";
-const SPDY_PROTOCOL: &str = "x-stream-protocol-version";
+pub const SPDY: &str = "SPDY/3.1";
+pub const SPDY_PROTOCOL: &str = "x-stream-protocol-version";
 const WEBSOCKET_PROTOCOL: &str = "sec-websocket-protocol";
 
 /// The items of a header that is a list.
@@ -49,6 +49,15 @@ pub fn reserve() -> Result<SemaphorePermit<'static>, Status> {
 pub struct Connection {
     pub incoming: mpsc::Receiver<Bytes>,
     pub outgoing: mpsc::Sender<Bytes>,
+}
+
+impl Connection {
+    /// For one that this side has asked for.
+    pub fn over(socket: Upgraded) -> Result<Self, Status> {
+        let ((received, incoming), (outgoing, to_send)) = (mpsc::channel(2), mpsc::channel(4));
+        tokio::spawn(Pump { received, to_send, _permit: reserve()? }.over_socket(socket));
+        Ok(Self { incoming, outgoing })
+    }
 }
 
 enum Transport {

@@ -4,6 +4,7 @@
 //! `serve` gives the response, and carries the streams once the connection has been upgraded.
 
 mod channels;
+pub mod client;
 mod command;
 mod connection;
 mod logs;

@@ -117,7 +117,7 @@ struct Upload {
 }
 
 async fn over_spdy(connection: Connection, allowed: Vec<u16>, dial: Dial) -> Option<()> {
-    let (mut server, mut carriers) = (spdy::Server::new(connection), JoinSet::new());
+    let (mut server, mut carriers) = (spdy::End::new(connection), JoinSet::new());
     let (mut pairs, mut uploads) = (HashMap::<String, Pair>::new(), HashMap::<StreamId, Upload>::new());
     loop {
         let event = server.next().await?;
@@ -126,6 +126,7 @@ async fn over_spdy(connection: Connection, allowed: Vec<u16>, dial: Dial) -> Opt
         }
         let (stream, headers) = match event {
             Event::Open(stream, headers) => (stream, headers),
+            Event::Accepted => continue,
             Event::Data(stream, payload) => {
                 if let Some(sender) = uploads.get(&stream).and_then(|upload| upload.sender.as_ref()) {
                     sender.send(payload).await.ok();

@@ -32,7 +32,8 @@ pub fn process(cluster: &Cluster, settings: &Settings) -> anyhow::Result<()> {
     settings.cgroups.iter().try_for_each(|folder| cgroups::join(folder, 0))?;
     unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWUTS | CloneFlags::CLONE_NEWIPC)?;
     mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_SLAVE, NONE)?;
-    volumes::mount_all(&settings.volumes, cluster)?;
+    let own = settings.runs_pods().then(|| volumes::for_plugins(cluster)).transpose()?;
+    volumes::mount_all(&Vec::from_iter(own.into_iter().chain(settings.volumes.clone())), cluster)?;
     // Now in peer groups of their own, mounts can pass between the node and its pods but never to the host.
     mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_SHARED, NONE)?;
     let logs = cluster.0.join("var-log");

@@ -69,6 +69,13 @@ pub fn check(Volume { source, destination, .. }: &Volume, cluster: &Cluster) -> 
     Ok(())
 }
 
+/// Plug-ins find the kubelet at a fixed path, so each node needs a folder of its own there.
+pub fn for_plugins(cluster: &Cluster) -> io::Result<Volume> {
+    let source = cluster.0.join("var-lib-kubelet");
+    files::create_folder(&source, 0o755)?;
+    Ok(Volume { source, destination: coracle_plugins::USUAL_ROOT.into(), read_only: false })
+}
+
 /// In a mount namespace of the cluster's own, before its mounts are shared.
 pub fn mount_all(volumes: &[Volume], cluster: &Cluster) -> anyhow::Result<()> {
     // Every source is taken first, since one volume may hide another's.

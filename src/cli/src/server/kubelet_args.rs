@@ -11,13 +11,18 @@ use coracle_runtime::Rotation;
 use serde_json::{Value, json};
 
 use super::arguments::{Given, seconds};
+use super::plugin_args::RuntimeSettings;
 
 const NAMES: &[&str] = &[
     "allowed-unsafe-sysctls",
     "apparmor-default",
     "cgroup-driver",
+    "cni-bin-dir",
+    "cni-conf-dir",
     "container-log-max-files",
     "container-log-max-size",
+    "cpu-manager-policy",
+    "cpu-manager-policy-options",
     "eviction-hard",
     "eviction-max-pod-grace-period",
     "eviction-minimum-reclaim",
@@ -35,6 +40,9 @@ const NAMES: &[&str] = &[
     "pod-manifest-path",
     "pod-max-pids",
     "port",
+    "reserved-cpus",
+    "root-dir",
+    "runtime-handlers",
     "seccomp-default",
     "system-reserved",
 ];
@@ -52,6 +60,17 @@ pub struct NodeOptions {
     /// A taint that the node gets when it first registers
     #[arg(long, value_name = "KEY=VALUE:EFFECT", value_delimiter = ',', value_parser = taint)]
     node_taint: Vec<Value>,
+    /// Run pods on the CRI runtime at this socket, such as containerd or CRI-O
+    #[arg(long, value_name = "SOCKET", value_parser = socket)]
+    pub container_runtime_endpoint: Option<PathBuf>,
+    /// That runtime's socket for images, if it has another
+    #[arg(long, value_name = "SOCKET", value_parser = socket, requires = "container_runtime_endpoint")]
+    pub image_service_endpoint: Option<PathBuf>,
+}
+
+fn socket(text: &str) -> Result<PathBuf, &'static str> {
+    let path = Some(PathBuf::from(text.strip_prefix("unix://").unwrap_or(text))).filter(|path| path.is_absolute());
+    path.ok_or("write a socket's whole path, such as unix:///run/containerd/containerd.sock")
 }
 
 fn label(text: &str) -> Result<(String, String), String> {
@@ -86,8 +105,15 @@ impl NodeOptions {
             node_taints: self.node_taint.clone(),
             ..Settings::new(folder.join("pod-manifests"))
         };
-        let parse = || Given::new(&self.kubelet_arg, NAMES).and_then(|given| given.manifests(given.kubelet(usual)?));
-        parse().context("--kubelet-arg")
+        let parse = || {
+            Given::new(&self.kubelet_arg, NAMES)
+                .and_then(|given| given.plugins(given.manifests(given.kubelet(usual)?)?))
+        };
+        self.runtime_settings().and(parse().context("--kubelet-arg"))
+    }
+
+    pub fn runtime_settings(&self) -> anyhow::Result<RuntimeSettings> {
+        Given::new(&self.kubelet_arg, NAMES).and_then(|given| given.runtime()).context("--kubelet-arg")
     }
 }
 

@@ -18,9 +18,11 @@ pub mod node;
 mod node_services;
 mod options;
 mod own_node;
+mod plugin_args;
 mod preflight;
 mod presence;
 pub mod pulls;
+mod runtime;
 pub mod snapshots;
 pub mod staged;
 
@@ -44,6 +46,7 @@ use leading::Leadership;
 use node_services::AllNodes;
 pub use options::{DEFAULT_DATA_DIR, DEFAULT_KUBECONFIG, KEYS, Options, lifetime};
 pub use own_node::follow_servers;
+pub use plugin_args::RuntimeSettings;
 pub use preflight::{check_node_support, lock_data_folder, prepare_process};
 use snapshots::Snapshots;
 

@@ -8,6 +8,7 @@ use coracle_api::types::core::v1::Service;
 use coracle_api::{Key, Typed};
 use coracle_client::{Caches, Client, DeleteOptions, Request, Verb};
 use coracle_host::tasks::Tasks;
+use coracle_network::links::Links;
 use coracle_network::nft::Monitor;
 use coracle_network::policy::{self, Enforcer};
 use coracle_network::{RoutedPods, dns, host, nodes, proxy};
@@ -28,18 +29,31 @@ fn dns_listener(options: &Options) -> Option<SocketAddr> {
     (!options.is_disabled("coredns")).then(|| SocketAddr::new(options.network.pod_ranges().gateways()[0], dns::PORT))
 }
 
-pub(super) async fn pods(options: &Options, identity: &Identity, caches: &Caches) -> anyhow::Result<Arc<RoutedPods>> {
+/// `None` if the user's CNI plug-ins connect the pods.
+pub(super) async fn pods(
+    options: &Options,
+    identity: &Identity,
+    caches: &Caches,
+) -> anyhow::Result<Option<Arc<RoutedPods>>> {
     let network = &options.network;
+    if network.pod_ranges().is_foreign {
+        if !network.disable_network_policy {
+            tracing::warn!(
+                "with --flannel-backend=none, NetworkPolicies are left to your CNI plug-in; --disable-network-policy silences this"
+            );
+        }
+        return network.pod_ranges().add_node_link(&Links::connect()?).await.map(|()| None);
+    }
     let dns = dns_listener(options).map(|listener| policy::Dns { service: network.dns_address(), listener });
     let policies = (!network.disable_network_policy).then(|| Enforcer::new(&identity.name, dns, caches));
-    RoutedPods::new(network.pod_ranges(), policies).await
+    RoutedPods::new(network.pod_ranges(), policies).await.map(Some)
 }
 
 /// `pods` must have adopted those that run.
 pub(super) async fn start(
     options: &Arc<Options>,
     identity: &Identity,
-    pods: &Arc<RoutedPods>,
+    pods: Option<&Arc<RoutedPods>>,
     warner: &Warner,
     access: &Access,
     tasks: &Tasks,
@@ -47,10 +61,16 @@ pub(super) async fn start(
     let (network, monitor) = (&options.network, Monitor::default());
     let (name, caches) = (identity.name.clone(), access.caches.clone());
     let services = start_services(options.clone(), name.clone(), caches, monitor.clone(), tasks.clone());
+    let rules = async {
+        match pods {
+            Some(pods) => pods.keep_rules(access.has_api, &monitor, tasks).await,
+            None => Ok(()),
+        }
+    };
     if access.has_api {
-        tokio::try_join!(services, pods.keep_rules(true, &monitor, tasks))?;
+        tokio::try_join!(services, rules)?;
     } else {
-        pods.keep_rules(false, &monitor, tasks).await?;
+        rules.await?;
         let tasks = tasks.clone();
         tokio::spawn(
             async move { tasks.report("service-network", services.await.err().map(|why| format!("{why:#}"))) },
@@ -63,7 +83,9 @@ pub(super) async fn start(
         mtu: network.node_mtu,
         warn: warner.about("NodeNetworkProblem"),
     };
-    nodes::start(config, &access.caches, &monitor, tasks);
+    if pods.is_some() {
+        nodes::start(config, &access.caches, &monitor, tasks);
+    }
     monitor.start(tasks);
     host::firewall::watch(network.cluster_cidr.clone(), &monitor, warner.about("FirewallDropsPodTraffic"), tasks);
     Ok(())

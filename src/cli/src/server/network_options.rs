@@ -48,7 +48,7 @@ pub struct NetworkOptions {
     /// Enforce no NetworkPolicies
     #[arg(long)]
     pub disable_network_policy: bool,
-    /// How pods' packets travel between nodes: vxlan, or host-gw for plain routes on one link
+    /// How pods' packets travel between nodes: vxlan, host-gw for plain routes on one link, or none for your own CNI plug-ins
     #[arg(long, default_value = "vxlan", value_parser = backend)]
     pub flannel_backend: String,
     /// The MTU of the network between the nodes [default: as the routes say, and checked by ping]
@@ -60,8 +60,8 @@ pub struct NetworkOptions {
 }
 
 fn backend(text: &str) -> Result<String, &'static str> {
-    let why = "the built-in network is vxlan or host-gw, and does not encrypt; for that, run the nodes over a VPN and name its link with --flannel-iface";
-    ["vxlan", "host-gw"].contains(&text).then(|| text.into()).ok_or(why)
+    let why = "the built-in network is vxlan or host-gw, and does not encrypt; for that, run the nodes over a VPN and name its link with --flannel-iface, or choose none and bring a CNI plug-in";
+    ["vxlan", "host-gw", "none"].contains(&text).then(|| text.into()).ok_or(why)
 }
 
 pub fn range(text: &str) -> Result<IpNet, &'static str> {
@@ -148,7 +148,7 @@ impl NetworkOptions {
             IpNet::new_assert(range.network(), range.prefix_len().max(if range.addr().is_ipv4() { 24 } else { 64 }))
         };
         let node = self.assigned.get().cloned().unwrap_or_else(|| self.cluster_cidr.iter().map(first_block).collect());
-        PodRanges { cluster: self.cluster_cidr.clone(), node }
+        PodRanges { cluster: self.cluster_cidr.clone(), node, is_foreign: self.flannel_backend == "none" }
     }
 
     /// One for each of the cluster's families. With no network at all, it is the address that pods use for the node.

@@ -10,10 +10,9 @@ use coracle_client::{Caches, Client, Event, Recorder};
 use coracle_host::tasks::Tasks;
 use coracle_kubelet::Kubelet;
 use coracle_pki::Presented;
-use coracle_runtime::Builtin;
 
 use super::node_services::NodeServices;
-use super::{Identity, Options, image_store, network, pulls};
+use super::{Identity, Options, network, runtime};
 
 /// How a node reaches the cluster, and how it shows itself.
 pub struct Access {
@@ -33,13 +32,13 @@ pub struct Node {
 }
 
 pub async fn start(options: &Arc<Options>, identity: &Identity, access: Access, tasks: &Tasks) -> anyhow::Result<Node> {
-    let (folder, images, ranges) = (options.data_dir.join("agent"), image_store(&options.data_dir), &options.network);
-    let (caches, settings) = (&access.caches, options.node.settings(&folder)?);
+    let (folder, ranges) = (options.data_dir.join("agent"), &options.network);
+    let (caches, mut settings) = (&access.caches, options.node.settings(&folder)?);
     let warner = Warner::new(Recorder::start(access.client.clone(), "kubelet", &identity.name, tasks), identity);
-    let puller = pulls::start(options, warner.about("ImageImportFailed"), tasks);
+
     let pods = network::pods(options, identity, caches).await?;
-    let runtime = Arc::new(Builtin::start(&folder.join("sandboxes"), images, puller, pods.clone()).await?);
-    network::start(options, identity, &pods, &warner, &access, tasks).await?;
+    let runtime = runtime::start(options, &mut settings, pods.as_ref(), &warner, tasks).await?;
+    network::start(options, identity, pods.as_ref(), &warner, &access, tasks).await?;
 
     let listener = listen(SocketAddr::new(options.bind_address(), settings.port)).await?;
     let config = coracle_kubelet::Config {

@@ -1,5 +1,6 @@
 //! Claims and PersistentVolumes.
 
+pub mod attachments;
 pub mod claims;
 pub mod ephemeral;
 pub mod protection;

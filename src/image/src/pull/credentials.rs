@@ -10,10 +10,10 @@ use crate::ImageName;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Credential {
-    pub(super) username: String,
-    pub(super) password: String,
+    pub username: String,
+    pub password: String,
     /// An OAuth refresh token, which stands in for both.
-    pub(super) identity_token: String,
+    pub identity_token: String,
 }
 
 impl Credential {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use coracle_api::json::Json;
 use coracle_image::{Credential, Image, ImageName, Record};
+use coracle_runtime::SandboxState;
 use tokio::sync::{Notify, RwLock};
 
 use crate::{Kubelet, machine};
@@ -21,13 +22,18 @@ pub(crate) struct Collector {
     pulled: Notify,
 }
 
-pub(crate) async fn find(kubelet: &Kubelet, name: &ImageName) -> anyhow::Result<Option<Image>> {
+pub(crate) async fn find(kubelet: &Kubelet, name: &ImageName, handler: &str) -> anyhow::Result<Option<Image>> {
     let _shared = kubelet.collector.lookups.read().await;
-    kubelet.runtime.image(name).await
+    kubelet.runtime.image(name, handler).await
 }
 
-pub(crate) async fn pull(kubelet: &Kubelet, name: &ImageName, logins: &[Credential]) -> anyhow::Result<()> {
-    let outcome = kubelet.runtime.pull(name, logins).await;
+pub(crate) async fn pull(
+    kubelet: &Kubelet,
+    name: &ImageName,
+    handler: &str,
+    logins: &[Credential],
+) -> anyhow::Result<()> {
+    let outcome = kubelet.runtime.pull(name, handler, logins).await;
     // It may have failed for want of room.
     kubelet.collector.pulled.notify_one();
     outcome
@@ -51,10 +57,10 @@ async fn make_room(kubelet: &Kubelet) -> anyhow::Result<()> {
     let mut threshold = kubelet.config.settings.image_gc_high_threshold;
     while is_fuller_than(threshold) {
         let _alone = kubelet.collector.lookups.write().await;
-        let Some(name) = unused(kubelet).await?.into_iter().next() else { break };
-        tracing::info!("removing the unused image {name}, since the disk is over {threshold}% full");
+        let Some(image) = unused(kubelet).await?.into_iter().next() else { break };
+        tracing::info!("removing the unused image {}, since the disk is over {threshold}% full", image.name);
         // While a pull is under way nothing is freed, and going on would take every image for no gain.
-        if kubelet.runtime.remove_images(vec![name]).await?.is_none() {
+        if kubelet.runtime.remove_images(vec![image]).await?.is_none() {
             break;
         }
         threshold = kubelet.config.settings.image_gc_low_threshold;
@@ -68,25 +74,34 @@ pub async fn reclaim(kubelet: &Kubelet) -> anyhow::Result<u64> {
     Ok(kubelet.runtime.remove_images(unused(kubelet).await?).await?.unwrap_or(0))
 }
 
-/// The names of the images that may go, least recently used first.
-async fn unused(kubelet: &Kubelet) -> anyhow::Result<Vec<String>> {
+/// The images that may go, least recently used first.
+async fn unused(kubelet: &Kubelet) -> anyhow::Result<Vec<Record>> {
     let mut records = kubelet.runtime.images().await?;
-    let mut used = HashSet::new();
+    // With its handler, if that is known yet.
+    let mut used = HashSet::<(String, Option<String>)>::new();
     for pod in kubelet.pods().iter().filter(|pod| !coracle_api::pod::is_finished(pod)) {
         let spec = pod.object.value()["spec"].take();
         let lists = ["containers", "initContainers", "ephemeralContainers"].map(|list| spec[list].items());
         let names = lists.into_iter().flatten().filter_map(|it| it["image"].text().parse::<ImageName>().ok());
-        used.extend(names.map(|name| name.to_string()));
+        let state = kubelet.workers.lock().get(&pod.meta().uid).map(|worker| worker.sandbox.borrow().clone());
+        let handler = state.filter(|state| state.generation > 0).map(|state| state.handler);
+        used.extend(names.map(|name| (name.to_string(), handler.clone())));
     }
     for sandbox in kubelet.runtime.sandboxes() {
-        let containers = kubelet.runtime.watch(&sandbox).borrow().containers.clone();
-        used.extend(containers.into_iter().filter(|it| it.exit.is_none()).map(|it| it.labels.image_id));
+        let SandboxState { containers, handler, .. } = kubelet.runtime.watch(&sandbox).borrow().clone();
+        used.extend(
+            containers.into_iter().filter(|it| it.exit.is_none()).map(|it| (it.labels.image_id, Some(handler.clone()))),
+        );
     }
     let is_needed = |record: &Record| {
-        let is_used = [&record.name, &record.id].into_iter().chain(&record.origin).any(|name| used.contains(name));
+        let names = || [&record.name, &record.id].into_iter().chain(&record.origin);
+        // A runtime that does not tell handlers apart has one form for all.
+        let serves = |handler: &String| record.handler.is_empty() || record.handler == *handler;
+        let is_used =
+            used.iter().any(|(name, handler)| names().any(|own| own == name) && handler.as_ref().is_none_or(serves));
         is_used || record.pinned || (record.replaced && record.idle < KEEP_REPLACED)
     };
     records.retain(|record| !is_needed(record));
     records.sort_by_key(|record| std::cmp::Reverse(record.idle));
-    Ok(records.into_iter().map(|record| record.name).collect())
+    Ok(records)
 }

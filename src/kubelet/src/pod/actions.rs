@@ -9,11 +9,8 @@ use coracle_api::IntOrString;
 use coracle_api::access::OrEmpty;
 use coracle_api::types::core::v1::{Container, HTTPGetAction, LifecycleHandler, Probe};
 use coracle_host::resolver;
-use coracle_host::session::{Input, Output, Session, Streams};
 use coracle_runtime::Runtime;
 
-/// How much of a command's output an event shows.
-const MAX_OUTPUT: usize = 1024;
 pub const USER_AGENT: &str = "kube-probe/1.34";
 
 /// A running container.
@@ -24,15 +21,6 @@ pub struct Target {
     pub id: String,
     pub container: Container,
     pub address: IpAddr,
-}
-
-/// Kills the command if its caller stops waiting.
-struct Command(Session);
-
-impl Drop for Command {
-    fn drop(&mut self) {
-        self.0.input.try_send(Input::Kill).ok();
-    }
 }
 
 impl Target {
@@ -57,21 +45,9 @@ impl Target {
     }
 
     async fn run(&self, words: Vec<String>) -> anyhow::Result<()> {
-        let streams = Streams { stdout: true, stderr: true, ..Streams::default() };
-        let (mut command, mut printed) =
-            (Command(self.runtime.exec(&self.sandbox, &self.id, words, streams).await?), Vec::new());
-        loop {
-            match command.0.output.recv().await.context("the command was lost")? {
-                Output::Stdout(data) | Output::Stderr(data) => {
-                    printed.extend(data.iter().take(MAX_OUTPUT - printed.len()))
-                }
-                Output::End(Ok(0)) => return Ok(()),
-                Output::End(Ok(code)) => {
-                    bail!("the command exited with {code}: {}", String::from_utf8_lossy(&printed).trim())
-                }
-                Output::End(Err(why)) => bail!(why),
-            }
-        }
+        let (code, printed) = self.runtime.run(&self.sandbox, &self.id, words).await?;
+        ensure!(code == 0, "the command exited with {code}: {}", String::from_utf8_lossy(&printed).trim());
+        Ok(())
     }
 
     pub async fn probe(&self, probe: &Probe) -> anyhow::Result<()> {

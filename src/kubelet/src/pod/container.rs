@@ -8,7 +8,7 @@ use coracle_runtime::{ContainerConfig, ContainerLabels};
 use super::environment::{Sources, expand};
 use super::volumes::Volumes;
 use super::{Files, containers, etc, files, security};
-use crate::qos;
+use crate::{machine, qos};
 
 pub async fn configure(
     sources: &Sources<'_>,
@@ -26,10 +26,11 @@ pub async fn configure(
     security.extra_groups.extend(volumes.groups());
     let own_addresses = (pod.spec.or_empty().host_network != Some(true)).then_some(&sources.addresses[..]);
     let mut mounts = etc::mounts(pod, own_addresses, config, security.read_only_root)?;
-    let own = volumes.mounts(&files, container, &env).await?;
-    mounts.retain(|managed| own.iter().all(|mount| mount.container != managed.container));
-    mounts.extend(own);
     mounts.push(files.termination_mount(&labels, container.termination_message_path.or_empty())?);
+    mounts.iter_mut().for_each(|mount| mount.relabel = machine::has_selinux());
+    let own = volumes.mounts(&files, container, &env, &sources.kubelet.features).await?;
+    mounts.retain(|managed| own.iter().all(|mount| mount.container != managed.container));
+    mounts.splice(0..0, own);
     let resources = containers::resources(sources.granted, &container.name);
     Ok(ContainerConfig {
         command: expanded(&container.command)?,
@@ -37,6 +38,8 @@ pub async fn configure(
         working_dir: container.working_dir.or_empty().into(),
         devices: volumes.devices(container)?,
         target: None,
+        cdi_devices: Vec::new(),
+        annotations: Default::default(),
         limits: qos::container_limits(pod, resources),
         oom_score_adjust: qos::oom_score_adjust(pod, resources),
         stdin: container.stdin == Some(true),

@@ -31,8 +31,11 @@ impl Situation<'_> {
         ContainerStatus {
             allocated_resources: granted.requests.clone(),
             resources: Some(actual.unwrap_or(granted).clone()),
-            user: last.map(|last| user_of(&last.user)),
-            volume_mounts: container.volume_mounts.as_ref().map(|mounts| mounts.iter().map(mount_status).collect()),
+            user: last.and_then(|last| last.user.as_ref()).map(user_of),
+            volume_mounts: container
+                .volume_mounts
+                .as_ref()
+                .map(|mounts| mounts.iter().map(|it| mount_status(it, facts)).collect()),
             name: container.name.clone(),
             image: last.map_or(container.image.or_empty(), |last| &last.labels.image).into(),
             image_id: last.map(|last| last.labels.image_id.clone()).unwrap_or_default(),
@@ -98,9 +101,9 @@ fn user_of(User { uid, gid, groups }: &User) -> ContainerUser {
     ContainerUser { linux: Some(LinuxContainerUser { uid: (*uid).into(), gid: (*gid).into(), supplemental_groups }) }
 }
 
-fn mount_status(mount: &VolumeMount) -> VolumeMountStatus {
+fn mount_status(mount: &VolumeMount, facts: &Facts) -> VolumeMountStatus {
     let read_only = mount.read_only.filter(|it| *it);
-    let recursion = if volumes::is_recursively_read_only(mount) { "Enabled" } else { "Disabled" };
+    let recursion = if volumes::is_recursively_read_only(mount, facts.features) { "Enabled" } else { "Disabled" };
     VolumeMountStatus {
         name: mount.name.clone(),
         mount_path: mount.mount_path.clone(),

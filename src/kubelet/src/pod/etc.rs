@@ -81,7 +81,7 @@ fn hosts(pod: &Pod, addresses: Option<&[IpAddr]>, config: &Config) -> String {
     text
 }
 
-fn resolv_conf(pod: &Pod, config: &Config) -> String {
+pub fn resolv_conf(pod: &Pod, config: &Config) -> String {
     let (spec, host) = (pod.spec.or_empty(), fs::read_to_string(&config.resolv_conf).unwrap_or_default());
     let of_host = |keyword: &str| -> Vec<String> {
         let lines = host.lines().filter_map(|line| line.strip_prefix(keyword));

@@ -33,8 +33,12 @@ impl Files {
         self.0.join("subpaths").join(container).join(index.to_string())
     }
 
+    pub fn remove_sub_paths(&self) -> io::Result<()> {
+        files::remove_tree(&self.0.join("subpaths"))
+    }
+
     pub fn remove_volumes(&self) -> io::Result<()> {
-        ["subpaths", "volumes"].iter().try_for_each(|folder| files::remove_tree(&self.0.join(folder)))
+        files::remove_tree(&self.0.join("volumes"))
     }
 
     /// Each attempt reuses the file of the last but one, which is as far back as statuses go.
@@ -77,10 +81,14 @@ fn fitted(start: &str, end: &str) -> String {
     format!("{}{end}", &start[..start.floor_char_boundary(MAX_FILE_NAME.saturating_sub(end.len()))])
 }
 
-/// Log shippers read a pod's names from this path, and from that of its link.
-pub fn log(config: &Config, pod: &Meta, labels: &ContainerLabels) -> PathBuf {
+/// Log shippers read a pod's names from this path, and from that of each log's link.
+pub fn log_folder(config: &Config, pod: &Meta) -> PathBuf {
     let folder = fitted(&format!("{}_{}", pod.key.namespace, pod.key.name), &format!("_{}", pod.uid));
-    config.log_root.join("pods").join(folder).join(&labels.name).join(format!("{}.log", labels.attempt))
+    config.log_root.join("pods").join(folder)
+}
+
+pub fn log(config: &Config, pod: &Meta, labels: &ContainerLabels) -> PathBuf {
+    log_folder(config, pod).join(&labels.name).join(format!("{}.log", labels.attempt))
 }
 
 pub fn log_link(config: &Config, pod: &Meta, state: &ContainerState) -> PathBuf {

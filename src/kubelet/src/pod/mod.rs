@@ -10,6 +10,7 @@ mod files;
 mod grpc;
 mod plan;
 mod probes;
+mod sandbox;
 mod security;
 mod situation;
 mod status;

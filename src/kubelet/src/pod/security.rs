@@ -2,12 +2,12 @@
 
 use anyhow::{Context, ensure};
 use coracle_api::access::OrEmpty;
-use coracle_api::types::core::v1::{Container, Pod};
+use coracle_api::types::core::v1::{Container, Pod, SELinuxOptions};
 use coracle_image::Image;
-use coracle_runtime::{Profile, Security, apparmor};
+use coracle_runtime::{Profile, SeLinux, Security, apparmor};
 
 use super::{containers, sysctls};
-use crate::{Config, Settings};
+use crate::{Config, Settings, machine};
 
 /// The reason and the message for a pod whose settings this node can never enforce.
 pub fn check_enforceable(pod: &Pod, settings: &Settings) -> Result<(), (&'static str, String)> {
@@ -32,6 +32,15 @@ fn apparmor_profile(pod: &Pod, container: &Container) -> Option<Profile> {
     let (shared, own) = (pod.spec.or_empty().security_context.or_empty(), container.security_context.or_empty());
     let named = own.app_armor_profile.as_ref().or(shared.app_armor_profile.as_ref())?;
     Some(profile(&named.type_, || named.localhost_profile.or_empty().into()))
+}
+
+/// A container's, or with `None` the pod's.
+pub fn selinux(pod: &Pod, container: Option<&Container>) -> Option<SeLinux> {
+    let own = container.and_then(|it| it.security_context.or_empty().se_linux_options.as_ref());
+    let options = own.or(pod.spec.or_empty().security_context.or_empty().se_linux_options.as_ref());
+    let SELinuxOptions { user, role, type_, level } = options.filter(|_| machine::has_selinux())?.clone();
+    let [user, role, kind, level] = [user, role, type_, level].map(Option::unwrap_or_default);
+    Some(SeLinux { user, role, kind, level })
 }
 
 fn check_non_root(user: Option<u32>, image: &Image) -> anyhow::Result<()> {
@@ -63,6 +72,7 @@ pub fn resolve(pod: &Pod, container: &Container, image: &Image, config: &Config)
         only_given_groups: shared.supplemental_groups_policy.or_empty() == "Strict",
         add_capabilities: own.capabilities.or_empty().add.or_empty().to_vec(),
         drop_capabilities: own.capabilities.or_empty().drop.or_empty().to_vec(),
+        selinux: selinux(pod, Some(container)),
         privileged: own.privileged == Some(true),
         unmasked_proc: own.proc_mount.or_empty() == "Unmasked",
         read_only_root: own.read_only_root_filesystem == Some(true),

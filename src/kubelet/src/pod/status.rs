@@ -21,6 +21,7 @@ pub struct Facts<'a> {
     pub node_addresses: &'a [IpAddr],
     /// It prefixes container ids.
     pub runtime: &'a str,
+    pub features: &'a coracle_runtime::Features,
     /// The version of the pod whose resources are set aside.
     pub granted: &'a Pod,
     pub sizing: &'a Sizing,

@@ -1,19 +1,20 @@
 //! Which fields of a pod's spec this kubelet honours. A pod that sets any other is refused, never run without it.
 
 use coracle_api::json::Json;
+use coracle_runtime::Features;
 use serde_json::Value;
 
 /// Those from `affinity` on are the scheduler's and the API server's business.
 const POD: &str = "containers initContainers ephemeralContainers volumes activeDeadlineSeconds restartPolicy \
     terminationGracePeriodSeconds dnsPolicy dnsConfig hostAliases hostname subdomain setHostnameAsFQDN hostNetwork \
     hostPID hostIPC hostUsers shareProcessNamespace enableServiceLinks securityContext readinessGates os overhead \
-    resources imagePullSecrets \
+    resources imagePullSecrets runtimeClassName resourceClaims \
     affinity nodeName nodeSelector tolerations topologySpreadConstraints schedulerName priority priorityClassName \
     preemptionPolicy serviceAccount serviceAccountName automountServiceAccountToken";
 const POD_SECURITY: &str = "runAsUser runAsGroup runAsNonRoot supplementalGroups supplementalGroupsPolicy fsGroup \
     fsGroupChangePolicy sysctls seccompProfile appArmorProfile windowsOptions";
 const VOLUME: &str =
-    "name emptyDir hostPath configMap secret downwardAPI projected persistentVolumeClaim ephemeral nfs";
+    "name emptyDir hostPath configMap secret downwardAPI projected persistentVolumeClaim ephemeral nfs csi";
 const PROJECTION: &str = "configMap secret downwardAPI serviceAccountToken clusterTrustBundle";
 const CONTAINER: &str = "name image imagePullPolicy command args workingDir env envFrom ports resources resizePolicy \
     securityContext volumeMounts volumeDevices livenessProbe readinessProbe startupProbe lifecycle stdin stdinOnce tty \
@@ -62,13 +63,27 @@ fn of_volume(path: &str, volume: &Value) -> Vec<String> {
 fn of_container(path: &str, container: &Value, may_be_sidecar: bool) -> Vec<String> {
     let is_sidecar = may_be_sidecar && container["restartPolicy"] == "Always";
     let mut found = unknown(path, container, &format!("{CONTAINER} {}", if is_sidecar { "restartPolicy" } else { "" }));
-    let parts =
-        [("lifecycle", "postStart preStop"), ("securityContext", CONTAINER_SECURITY), ("resources", "requests limits")];
+    let parts = [
+        ("lifecycle", "postStart preStop"),
+        ("securityContext", CONTAINER_SECURITY),
+        ("resources", "requests limits claims"),
+    ];
     found.extend(parts.iter().flat_map(|(part, known)| unknown(&format!("{path}.{part}"), &container[part], known)));
     for (index, variable) in container["env"].items().iter().enumerate() {
         found.extend(unknown(&format!("{path}.env[{index}].valueFrom"), &variable["valueFrom"], VARIABLE_SOURCE));
     }
     found
+}
+
+/// What the pod needs and this node's runtime lacks.
+pub fn beyond_runtime(spec: &Value, features: &Features) -> Option<&'static str> {
+    if spec["hostUsers"] == false && !features.own_users {
+        Some("spec.hostUsers: false needs the built-in runtime and Linux 6.3; remove it, or use another node")
+    } else if spec["securityContext"]["supplementalGroupsPolicy"] == "Strict" && !features.only_given_groups {
+        Some("this node's runtime does not support supplementalGroupsPolicy: Strict; upgrade it, or use Merge")
+    } else {
+        None
+    }
 }
 
 pub fn unsupported(spec: &Value) -> Vec<Refusal> {

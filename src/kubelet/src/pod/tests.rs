@@ -38,6 +38,7 @@ fn decide(mut spec: Value, containers: Vec<ContainerState>, terminating: bool) -
         now: at(1000),
     };
     let facts = status::Facts {
+        features: &coracle_runtime::Features::default(),
         node_addresses: &[[10, 0, 0, 1].into()],
         runtime: "test",
         granted: &pod,

@@ -87,7 +87,8 @@ fn configuration(config: &Config) -> Value {
         "imageGCLowThresholdPercent": settings.image_gc_low_threshold, "serializeImagePulls": false,
         "containerLogMaxSize": settings.log_rotation.max_bytes.to_string(),
         "containerLogMaxFiles": settings.log_rotation.max_files,
-        "allowedUnsafeSysctls": settings.allowed_unsafe_sysctls, "seccompDefault": settings.seccomp_default,
+        "allowedUnsafeSysctls": settings.allowed_unsafe_sysctls, "cpuManagerPolicy": if settings.pinning.is_some() { "static" } else { "none" },
+        "seccompDefault": settings.seccomp_default,
     })
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use anyhow::Context;
-use coracle_host::pod_network::HostPort;
+use coracle_host::pod_network::{Guest, HostPort};
 use ipnet::IpNet;
 
 use crate::nth_address;
@@ -41,7 +41,8 @@ impl Leases {
     }
 
     fn place_of(&self, addresses: &[IpAddr]) -> Option<u32> {
-        self.places().find(|place| addresses.first() == Some(&nth_address(self.ranges[0], *place)))
+        let first = addresses.first()?;
+        self.places().find(|place| *first == nth_address(self.ranges[0], *place))
     }
 
     fn grant(&mut self, place: u32, uid: &str, ports: &[HostPort]) -> Lease {
@@ -52,7 +53,10 @@ impl Leases {
         lease
     }
 
-    pub fn take(&mut self, uid: &str, ports: &[HostPort]) -> anyhow::Result<Lease> {
+    pub fn take(&mut self, Guest { uid, ports, former_addresses, .. }: &Guest) -> anyhow::Result<Lease> {
+        if let Some(place) = self.place_of(former_addresses).filter(|place| !self.taken.contains_key(place)) {
+            return Ok(self.grant(place, uid, ports));
+        }
         let mut free = self.places().filter(|place| !self.taken.contains_key(place));
         let place = free.clone().find(|place| *place > self.last).or(free.next());
         self.last =
@@ -67,8 +71,8 @@ impl Leases {
         }
     }
 
-    pub fn find(&self, addresses: &[IpAddr]) -> Option<&Lease> {
-        self.taken.get(&self.place_of(addresses)?)
+    pub fn find(&self, uid: &str) -> Option<&Lease> {
+        self.taken.values().find(|lease| lease.uid == uid)
     }
 
     pub fn release(&mut self, link: &str) {

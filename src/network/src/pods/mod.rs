@@ -4,12 +4,12 @@ mod leases;
 mod rules;
 
 use std::fs::File;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::Path;
 use std::sync::Arc;
 
 use coracle_host::files::{self, At};
-use coracle_host::pod_network::{HostPort, PodNetwork};
+use coracle_host::pod_network::{Guest, HostPort, PodNetwork};
 use coracle_host::tasks::Tasks;
 use ipnet::IpNet;
 pub use leases::{LINK_PREFIX, Lease, Leases};
@@ -30,12 +30,31 @@ const LINK_LOCAL: IpNet = IpNet::new_assert(IpAddr::V6(Ipv6Addr::new(0xfe80, 0, 
 pub struct PodRanges {
     pub cluster: Vec<IpNet>,
     pub node: Vec<IpNet>,
+    /// The user's CNI plug-ins hand out the addresses, and may take any of them.
+    pub is_foreign: bool,
 }
 
 impl PodRanges {
     /// The node's own addresses among its pods.
     pub fn gateways(&self) -> Vec<IpAddr> {
-        self.node.iter().map(|range| nth_address(*range, 1)).collect()
+        const APART: [IpAddr; 2] = [
+            IpAddr::V4(Ipv4Addr::new(169, 254, 42, 1)),
+            IpAddr::V6(Ipv6Addr::new(0xfd42, 0xc04a, 0xc1e, 0, 0, 0, 0, 1)),
+        ];
+        let of = |range: &IpNet| {
+            if self.is_foreign { APART[usize::from(range.addr().is_ipv6())] } else { nth_address(*range, 1) }
+        };
+        self.node.iter().map(of).collect()
+    }
+
+    /// Makes the node's own link, and has the node forward packets.
+    pub async fn add_node_link(&self, links: &Links) -> anyhow::Result<()> {
+        let mut own = Vec::new();
+        for (range, gateway) in self.node.iter().zip(self.gateways()) {
+            host::enable_forwarding(Family::of(gateway))?;
+            own.push(if self.is_foreign { gateway.into() } else { IpNet::new(gateway, range.prefix_len())? });
+        }
+        links.add_dead_end(NODE_LINK, &own).await.map(drop)
     }
 }
 
@@ -51,13 +70,11 @@ pub struct RoutedPods {
 impl RoutedPods {
     /// Makes the node's own link. Call [`Self::keep_rules`] once the pods of an earlier run are adopted.
     pub async fn new(ranges: PodRanges, policies: Option<Enforcer>) -> anyhow::Result<Arc<Self>> {
-        let (links, mut own, mut tables) = (Links::connect()?, Vec::new(), Vec::new());
-        for (range, gateway) in ranges.node.iter().zip(ranges.gateways()) {
-            host::enable_forwarding(Family::of(gateway))?;
-            own.push(IpNet::new(gateway, range.prefix_len())?);
-            tables.push(Table::new(Family::of(gateway).protocol(), "coracle-pods"));
-        }
-        links.add_dead_end(NODE_LINK, &own).await?;
+        let links = Links::connect()?;
+        ranges.add_node_link(&links).await?;
+        let tables = Vec::from_iter(
+            ranges.gateways().into_iter().map(|it| Table::new(Family::of(it).protocol(), "coracle-pods")),
+        );
         let leases = Mutex::new(Leases::new(&ranges.node));
         Ok(Arc::new(Self { links, ranges, leases, tables: tables.into(), policies }))
     }
@@ -146,12 +163,13 @@ impl RoutedPods {
 
 #[async_trait::async_trait]
 impl PodNetwork for RoutedPods {
-    async fn attach(&self, uid: &str, namespace: &Path, ports: &[HostPort]) -> anyhow::Result<Vec<IpAddr>> {
+    async fn attach(&self, guest: &Guest, namespace: &Path) -> anyhow::Result<Vec<IpAddr>> {
         let namespace = File::open(namespace).at(namespace)?;
-        let lease = self.leases.lock().take(uid, ports)?;
+        self.detach(&guest.uid).await?;
+        let lease = self.leases.lock().take(guest)?;
         match self.connect(&namespace, &lease).await {
             Ok(()) => Ok(lease.addresses),
-            Err(error) => self.detach(&lease.addresses).await.and(Err(error)),
+            Err(error) => self.detach(&guest.uid).await.and(Err(error)),
         }
     }
 
@@ -159,8 +177,8 @@ impl PodNetwork for RoutedPods {
         self.leases.lock().adopt(uid, addresses, ports);
     }
 
-    async fn detach(&self, addresses: &[IpAddr]) -> anyhow::Result<()> {
-        let Some(lease) = self.leases.lock().find(addresses).cloned() else { return Ok(()) };
+    async fn detach(&self, uid: &str) -> anyhow::Result<()> {
+        let Some(lease) = self.leases.lock().find(uid).cloned() else { return Ok(()) };
         self.links.delete(&lease.link).await?;
         self.leases.lock().release(&lease.link);
         self.policies.iter().for_each(Enforcer::wake);

@@ -1,20 +1,22 @@
 //! Makes a container's cgroup and bundle, and the request that starts it.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use coracle_host::files::{self, At};
 use coracle_image::{Image, ids};
 use nix::sys::signal::Signal;
+use serde_json::Value;
 
 use super::devices::Devices;
 use super::sandbox::Record;
 use super::{apparmor, capabilities, seccomp, spec, user};
 use crate::executor::{DEV_VOLUME, DISGUISE_FILE, FILTER_FILE};
+use crate::oci_program::PROGRAM_FILE;
 use crate::supervisor::folder::SandboxFolder;
 use crate::supervisor::protocol::Start;
-use crate::{ContainerConfig, ContainerState, Mount, Propagation, cgroups};
+use crate::{ContainerConfig, ContainerState, Mount, Propagation, cdi, cgroups};
 
 fn stop_signal(image: &Image) -> anyhow::Result<i32> {
     let name = image.run.stop_signal.as_deref().filter(|name| !name.is_empty()).unwrap_or("TERM").to_uppercase();
@@ -70,15 +72,28 @@ fn make_cgroup(cgroup: &str, config: &ContainerConfig, devices: &Devices) -> any
     Ok(())
 }
 
-/// `target` is the process whose PID namespace the container joins, if it names one.
+/// crun takes none.
+fn without_nulls(value: Value) -> Value {
+    match value {
+        Value::Object(fields) => {
+            fields.into_iter().filter(|(_, it)| !it.is_null()).map(|(name, it)| (name, without_nulls(it))).collect()
+        }
+        Value::Array(items) => items.into_iter().map(without_nulls).collect(),
+        other => other,
+    }
+}
+
+/// `target` is the process whose PID namespace the container joins, if it names one. `program` is another OCI runtime.
 pub fn prepare(
     folder: &SandboxFolder,
     record: &Record,
     id: &str,
     mut config: ContainerConfig,
     target: Option<i32>,
+    program: Option<PathBuf>,
 ) -> anyhow::Result<Start> {
     let (bundle, cgroup, sandbox) = (folder.container(id), record.container_cgroup(id), &record.config);
+    let hooks = cdi::resolve(&mut config)?;
     let elsewhere = config.devices.iter().filter(|device| !Devices::gets_node(device));
     config.mounts.extend(elsewhere.map(|device| Mount {
         host: device.host.clone(),
@@ -86,7 +101,9 @@ pub fn prepare(
         ..Mount::default()
     }));
     check_propagation(&config.mounts)?;
-    set_dev_volume_aside(&mut config.mounts);
+    if program.is_none() {
+        set_dev_volume_aside(&mut config.mounts);
+    }
     let (security, layers) = (&config.security, &config.image.layers);
     let (passwd, groups) = (user::read_etc(layers, "passwd"), user::read_etc(layers, "group"));
     let account = user::resolve(config.image.run.user.as_deref().unwrap_or_default(), security, &passwd, &groups)?;
@@ -106,12 +123,18 @@ pub fn prepare(
         capabilities: &capabilities,
         apparmor_profile: apparmor::prepare(security)?,
         devices: &devices,
+        is_own: program.is_none(),
     };
     files::create_folder(&bundle, 0o700)?;
-    fs::write(bundle.join("config.json"), spec::build(&config, &place)?.to_string()).at(&bundle)?;
-    if let Some(filter) = seccomp::filter(security, &capabilities)? {
+    let mut spec = spec::build(&config, &place)?;
+    spec["hooks"] = hooks.into();
+    if let Some(program) = program {
+        spec["linux"]["seccomp"] = seccomp::as_oci(security, &capabilities)?;
+        fs::write(bundle.join(PROGRAM_FILE), program.as_os_str().as_encoded_bytes()).at(&bundle)?;
+    } else if let Some(filter) = seccomp::filter(security, &capabilities)? {
         fs::write(bundle.join(FILTER_FILE), filter).at(&bundle)?;
     }
+    fs::write(bundle.join("config.json"), without_nulls(spec).to_string()).at(&bundle)?;
     if !ids::USERS.has(account.user.uid) {
         fs::write(bundle.join(DISGUISE_FILE), serde_json::to_vec(&[account.user.uid, account.user.gid])?)
             .at(&bundle)?;
@@ -126,7 +149,7 @@ pub fn prepare(
             labels: config.labels,
             sandbox_generation: record.generation,
             log: config.log,
-            user: account.user,
+            user: Some(account.user),
             ..ContainerState::default()
         },
         layers: config.image.layers,

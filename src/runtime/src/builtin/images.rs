@@ -22,7 +22,7 @@ impl Images for Builtin {
         self.images.root()
     }
 
-    async fn image(&self, name: &ImageName) -> anyhow::Result<Option<Image>> {
+    async fn image(&self, name: &ImageName, _: &str) -> anyhow::Result<Option<Image>> {
         Ok(self.images.find(name)?.inspect(|image| _ = self.images.mark_used(&image.record)))
     }
 
@@ -30,12 +30,12 @@ impl Images for Builtin {
         self.images.list()
     }
 
-    async fn remove_images(&self, names: Vec<String>) -> anyhow::Result<Option<u64>> {
-        let store = self.images.clone();
+    async fn remove_images(&self, images: Vec<Record>) -> anyhow::Result<Option<u64>> {
+        let (store, names) = (self.images.clone(), Vec::from_iter(images.into_iter().map(|image| image.name)));
         spawn_blocking(move || store.remove(&names)).await?
     }
 
-    async fn pull(&self, name: &ImageName, logins: &[Credential]) -> anyhow::Result<()> {
+    async fn pull(&self, name: &ImageName, _: &str, logins: &[Credential]) -> anyhow::Result<()> {
         self.puller.pull(name, logins).await
     }
 }

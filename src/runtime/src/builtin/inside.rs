@@ -51,7 +51,8 @@ pub async fn dial(supervisor: u32, port: u16) -> anyhow::Result<TcpStream> {
     connected.with_context(|| format!("failed to connect to localhost:{port} inside the pod"))
 }
 
-pub fn interfaces(supervisor: u32) -> io::Result<Vec<InterfaceUsage>> {
+/// Those of the network that the process is on.
+pub fn interfaces(process: u32) -> io::Result<Vec<InterfaceUsage>> {
     let parse = |line: &str| {
         let (name, counters) = line.trim().split_once(':').filter(|(name, _)| *name != "lo")?;
         let column = |index: usize| counters.split_whitespace().nth(index)?.parse().ok();
@@ -63,6 +64,6 @@ pub fn interfaces(supervisor: u32) -> io::Result<Vec<InterfaceUsage>> {
             send_errors: column(10)?,
         })
     };
-    let path = format!("/proc/{supervisor}/net/dev");
+    let path = format!("/proc/{process}/net/dev");
     Ok(fs::read_to_string(&path).at(&path)?.lines().filter_map(parse).collect())
 }

@@ -10,7 +10,7 @@ mod images;
 mod inside;
 mod sandbox;
 mod seccomp;
-mod spec;
+pub mod spec;
 mod streams;
 mod user;
 
@@ -26,9 +26,10 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use coracle_host::files::{self, At};
 use coracle_host::helper::SealedBinary;
-use coracle_host::pod_network::PodNetwork;
-use coracle_host::session::{Session, Streams};
+use coracle_host::pod_network::{Guest, PodNetwork};
+use coracle_host::session::{Session, Socket, Streams};
 use coracle_image::{Puller, Store};
+pub use inside::interfaces;
 use nix::mount::{MsFlags, mount};
 use nix::sys::signal::{Signal, kill};
 use parking_lot::Mutex;
@@ -39,8 +40,8 @@ use tokio::task::spawn_blocking;
 use crate::supervisor::folder::SandboxFolder;
 use crate::supervisor::protocol::{Request, SOCKET, Setup};
 use crate::{
-    ContainerConfig, ContainerUsage, Limits, Runtime, SandboxConfig, SandboxState, SandboxUsage, cgroups, processes,
-    supervisor,
+    ContainerConfig, ContainerUsage, Features, Handlers, Limits, Runtime, SandboxConfig, SandboxDetails, SandboxState,
+    SandboxUsage, cgroups, processes, supervisor,
 };
 
 /// Outside the daemon's cgroup, so that a service manager that stops the daemon leaves them running.
@@ -55,6 +56,7 @@ pub struct Builtin {
     images: Store,
     puller: Arc<dyn Puller>,
     network: Arc<dyn PodNetwork>,
+    handlers: Handlers,
     binary: SealedBinary,
     sandboxes: Mutex<HashMap<String, Arc<Sandbox>>>,
 }
@@ -66,6 +68,7 @@ impl Builtin {
         images: Store,
         puller: Arc<dyn Puller>,
         network: Arc<dyn PodNetwork>,
+        handlers: Handlers,
     ) -> anyhow::Result<Self> {
         files::create_folder(root, 0o700)?;
         images.sweep()?;
@@ -81,6 +84,7 @@ impl Builtin {
             images,
             puller,
             network,
+            handlers,
             binary: SealedBinary::open(root)?,
             sandboxes: Mutex::default(),
         };
@@ -142,7 +146,17 @@ impl Builtin {
         })
     }
 
-    async fn set_up(&self, sandbox: &Arc<Sandbox>, config: SandboxConfig) -> anyhow::Result<()> {
+    async fn set_up(&self, sandbox: &Arc<Sandbox>, mut config: SandboxConfig) -> anyhow::Result<()> {
+        self.handlers.program(&config.handler)?;
+        let SandboxDetails { namespace, name, annotations, former_addresses, .. } = std::mem::take(&mut config.details);
+        let guest = Guest {
+            uid: config.id.clone(),
+            ports: config.host_ports.clone(),
+            namespace,
+            name,
+            annotations,
+            former_addresses,
+        };
         let (folder, host_network) = (&sandbox.folder.0, config.host_network);
         let shared_memory = folder.join("shm");
         files::create_folder(&shared_memory, 0o700)?;
@@ -159,13 +173,18 @@ impl Builtin {
         sandbox.follow().await?;
         if !host_network {
             let namespace = format!("/proc/{supervisor}/ns/net");
-            let addresses = self.network.attach(&config.id, Path::new(&namespace), &config.host_ports).await?;
+            let addresses = self.network.attach(&guest, Path::new(&namespace)).await?;
             sandbox.update(|record| record.addresses = addresses)?;
         }
         spawn_blocking(move || inside::set_sysctls(supervisor, &config)).await??;
         moved.await??;
         sandbox.update(|record| record.complete = true)
     }
+}
+
+fn kernel_is_at_least(version: [u32; 2]) -> bool {
+    let release = nix::sys::utsname::uname().map(|names| names.release().to_string_lossy().into_owned());
+    release.unwrap_or_default().split(['.', '-']).map_while(|part| part.parse::<u32>().ok()).ge(version)
 }
 
 fn is_running(state: &SandboxState, container: &str) -> bool {
@@ -184,6 +203,20 @@ async fn discard(sandbox: &Sandbox, container: &str) -> anyhow::Result<()> {
 impl Runtime for Builtin {
     fn version(&self) -> String {
         concat!("coracle://", env!("CARGO_PKG_VERSION")).into()
+    }
+
+    fn features(&self) -> Features {
+        Features {
+            handlers: self.handlers.names(),
+            recursive_read_only: kernel_is_at_least([5, 12]),
+            own_users: kernel_is_at_least([6, 3]),
+            only_given_groups: true,
+            selinux: false,
+        }
+    }
+
+    async fn problem(&self) -> Option<String> {
+        self.network.problem()
     }
 
     fn sandboxes(&self) -> Vec<String> {
@@ -233,7 +266,7 @@ impl Runtime for Builtin {
         spawn_blocking(clean).await??;
         // Forgotten first: after a crash in between, the address must not be taken from its next holder.
         sandbox.update(|record| (record.addresses, record.complete) = (Vec::new(), false))?;
-        self.network.detach(&record.addresses).await
+        self.network.detach(id).await
     }
 
     async fn remove_sandbox(&self, id: &str) -> anyhow::Result<()> {
@@ -244,8 +277,8 @@ impl Runtime for Builtin {
         Ok(())
     }
 
-    async fn start_container(&self, sandbox: &str, config: ContainerConfig) -> anyhow::Result<()> {
-        let sandbox = self.live(sandbox)?;
+    async fn start_container(&self, sandbox: &SandboxConfig, config: ContainerConfig) -> anyhow::Result<()> {
+        let (program, sandbox) = (self.handlers.program(&sandbox.handler)?, self.live(&sandbox.id)?);
         let id = format!("{:032x}{:032x}", rand::random::<u128>(), rand::random::<u128>());
         let (folder, record, own_id) = (sandbox.folder.clone(), sandbox.record(), id.clone());
         let pid_of = |target: &String| {
@@ -258,7 +291,7 @@ impl Runtime for Builtin {
                 .context("the target container is not running")
         };
         let target = config.target.as_ref().map(pid_of).transpose()?;
-        match spawn_blocking(move || bundle::prepare(&folder, &record, &own_id, config, target)).await? {
+        match spawn_blocking(move || bundle::prepare(&folder, &record, &own_id, config, target, program)).await? {
             Ok(start) => sandbox.request(&Request::Start(start.into())).await,
             Err(error) => discard(&sandbox, &id).await.and(Err(error)),
         }
@@ -312,14 +345,16 @@ impl Runtime for Builtin {
         streams::exec(&self.binary, &self.running(sandbox, container)?.folder.container(container), command, streams)
     }
 
-    async fn attach(&self, sandbox: &str, container: &str) -> anyhow::Result<Session> {
+    async fn attach(&self, sandbox: &str, container: &str, _: Streams) -> anyhow::Result<Session> {
         let (sandbox, container) = (self.running(sandbox, container)?, container.to_owned());
         let (socket, _) = connection::ask(&sandbox.folder, &Request::Attach { container: container.clone() }).await?;
         Ok(streams::attach(socket, container))
     }
 
-    async fn dial(&self, sandbox: &str, port: u16) -> anyhow::Result<tokio::net::TcpStream> {
-        inside::dial(self.live(sandbox)?.record().supervisor, port).await
+    async fn dial(&self, sandbox: &str, port: u16) -> anyhow::Result<Socket> {
+        let stream = inside::dial(self.live(sandbox)?.record().supervisor, port).await?;
+        stream.set_nodelay(true)?;
+        Ok(Box::new(stream))
     }
 
     async fn usage(&self, sandbox: &str, with_layers: bool) -> anyhow::Result<SandboxUsage> {

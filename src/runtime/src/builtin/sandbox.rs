@@ -55,6 +55,7 @@ impl Sandbox {
         let record: Record = saved.unwrap_or_default();
         let state = SandboxState {
             generation: record.generation,
+            handler: record.config.handler.clone(),
             addresses: record.addresses.clone(),
             needs_stopping: record.complete,
             ..SandboxState::default()
@@ -71,7 +72,8 @@ impl Sandbox {
         edit(&mut record);
         self.state.send_modify(|state| {
             (state.generation, state.addresses, state.needs_stopping) =
-                (record.generation, record.addresses.clone(), record.complete)
+                (record.generation, record.addresses.clone(), record.complete);
+            state.handler.clone_from(&record.config.handler);
         });
         Ok(files::replace(&self.folder.0.join(RECORD_FILE), serde_json::to_vec(&*record)?, 0o600)?)
     }

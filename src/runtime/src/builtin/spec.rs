@@ -12,7 +12,7 @@ use super::user::Account;
 use crate::{ContainerConfig, Propagation, SandboxConfig, cgroups};
 
 const DEFAULT_PATH: &str = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-const MASKED_PATHS: [&str; 12] = [
+pub const MASKED_PATHS: [&str; 12] = [
     "/proc/acpi",
     "/proc/asound",
     "/proc/interrupts",
@@ -26,7 +26,7 @@ const MASKED_PATHS: [&str; 12] = [
     "/sys/devices/virtual/powercap",
     "/sys/firmware",
 ];
-const READ_ONLY_PATHS: [&str; 5] = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"];
+pub const READ_ONLY_PATHS: [&str; 5] = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"];
 
 /// Where the container runs, and as what.
 pub struct Place<'a> {
@@ -43,6 +43,8 @@ pub struct Place<'a> {
     pub capabilities: &'a [String],
     pub apparmor_profile: Option<&'a str>,
     pub devices: &'a Devices,
+    /// Whether libcontainer and our executor start it, and not another program.
+    pub is_own: bool,
 }
 
 pub fn build(config: &ContainerConfig, place: &Place) -> anyhow::Result<Value> {
@@ -55,6 +57,7 @@ pub fn build(config: &ContainerConfig, place: &Place) -> anyhow::Result<Value> {
         "ociVersion": "1.1.0",
         "root": {"path": place.bundle.join("rootfs"), "readonly": config.security.read_only_root},
         "process": process(config, place)?,
+        "annotations": config.annotations,
         "mounts": mounts(config, place)?,
         "linux": {
             "namespaces": namespaces(config, place),
@@ -95,7 +98,7 @@ fn process(config: &ContainerConfig, place: &Place) -> anyhow::Result<Value> {
     let to_load_filter = !config.security.no_new_privileges && super::seccomp::applies(&config.security);
     let mut held = BTreeSet::from_iter(place.capabilities.iter().map(String::as_str));
     let to_cover_dev = config.mounts.iter().any(|mount| mount.container == Path::new(crate::executor::DEV_VOLUME));
-    held.extend((to_load_filter || to_cover_dev).then_some("CAP_SYS_ADMIN"));
+    held.extend((place.is_own && (to_load_filter || to_cover_dev)).then_some("CAP_SYS_ADMIN"));
     held.extend((!USERS.has(user.uid)).then_some("CAP_SETFCAP"));
     // A namespace with one group may not set the list of them.
     let groups: Vec<_> = user.groups.iter().filter(|group| GROUPS.has(**group) && GROUPS.highest() > 0).collect();

@@ -15,7 +15,7 @@ use super::timing::timed;
 use super::{can_limit, create, folder, systemd};
 use crate::Limits;
 
-const CPU_PERIOD_MICROS: i64 = 100_000;
+pub const CPU_PERIOD_MICROS: i64 = 100_000;
 
 /// Creates the cgroup if need be, and sets its limits. One that is absent stays as it is.
 pub fn apply(path: &str, limits: &Limits) -> anyhow::Result<()> {
@@ -25,13 +25,13 @@ pub fn apply(path: &str, limits: &Limits) -> anyhow::Result<()> {
             Some(slice) => systemd::apply(slice, is_new, limits)?,
             None => create(path)?.map_or(Ok(()), |cgroup| set(&cgroup, limits))?,
         }
-        // systemd does not manage huge pages.
-        set_huge_pages(path, limits)
+        // systemd does not manage these.
+        set_huge_pages(path, limits).and_then(|()| set_cpus(path, limits))
     });
     outcome.with_context(|| format!("cannot set the limits of the cgroup {path}"))
 }
 
-fn cpu_shares(limits: &Limits) -> u64 {
+pub fn cpu_shares(limits: &Limits) -> u64 {
     (limits.cpu_request_millis.saturating_mul(1024) / 1000).clamp(2, 262_144) as u64
 }
 
@@ -39,7 +39,7 @@ pub(super) fn cpu_weight(limits: &Limits) -> u64 {
     1 + (cpu_shares(limits) - 2) * 9999 / 262_142
 }
 
-pub(super) fn cpu_quota_micros(limit_millis: i64) -> i64 {
+pub fn cpu_quota_micros(limit_millis: i64) -> i64 {
     (limit_millis.saturating_mul(CPU_PERIOD_MICROS) / 1000).max(1000)
 }
 
@@ -66,6 +66,16 @@ fn set(cgroup: &Cgroup, limits: &Limits) -> anyhow::Result<()> {
     Ok(())
 }
 
+fn set_cpus(path: &str, limits: &Limits) -> anyhow::Result<()> {
+    let Some(cpus) = &limits.cpus else { return Ok(()) };
+    let own = folder("cpuset", path);
+    if !own.join("cpuset.cpus").exists() {
+        let parents = Vec::from_iter(own.ancestors().skip(1).take_while(|parent| parent.starts_with(super::ROOT)));
+        parents.iter().rev().for_each(|parent| _ = fs::write(parent.join("cgroup.subtree_control"), "+cpuset"));
+    }
+    fs::write(own.join("cpuset.cpus"), cpus).at(&own).context("pinning needs the cpuset controller")
+}
+
 fn set_huge_pages(path: &str, limits: &Limits) -> anyhow::Result<()> {
     if let Some(granted) = &limits.huge_pages {
         let suffix = if super::is_v2() { "max" } else { "limit_in_bytes" };
@@ -79,7 +89,7 @@ fn set_huge_pages(path: &str, limits: &Limits) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn page_size_name(bytes: i64) -> String {
+pub fn page_size_name(bytes: i64) -> String {
     let (shift, unit) =
         [(30, "GB"), (20, "MB")].into_iter().find(|(shift, _)| bytes >> shift > 0).unwrap_or((10, "KB"));
     format!("{}{unit}", bytes >> shift)

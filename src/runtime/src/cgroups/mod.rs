@@ -18,7 +18,7 @@ use coracle_host::files::{self, At};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-pub use self::limits::{apply, huge_page_pools};
+pub use self::limits::{CPU_PERIOD_MICROS, apply, cpu_quota_micros, cpu_shares, huge_page_pools, page_size_name};
 pub use self::offer::{are_usable, can_limit, offers};
 pub use self::timing::timings;
 pub use self::usage::{machine_usage, usage};

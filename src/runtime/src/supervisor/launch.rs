@@ -18,6 +18,7 @@ use super::holder::Holder;
 use super::mounts;
 use super::protocol::Start;
 use crate::executor::{Confined, DEV_VOLUME};
+use crate::oci_program::OciProgram;
 
 /// Where libcontainer keeps a container's state, within the bundle. Every container has the same id there.
 pub const STATE_ROOT: &str = "libcontainer";
@@ -109,6 +110,9 @@ fn create(
     let mut executor = Confined::load(bundle)?;
     executor.has_dev_volume = start.volumes.iter().any(|(at, _)| at == Path::new(DEV_VOLUME));
     let _staged = mounts::prepare(bundle, start, holder.and_then(|holder| holder.users.as_ref()))?;
+    if let Some(program) = OciProgram::of(bundle)? {
+        return program.start([stdin, stdout, stderr]);
+    }
     files::create_folder(&bundle.join(STATE_ROOT), 0o700)?;
     let builder =
         ContainerBuilder::new(STATE_ID.into(), SyscallType::default()).with_root_path(bundle.join(STATE_ROOT))?;

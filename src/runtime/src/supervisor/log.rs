@@ -22,6 +22,13 @@ pub fn all_files(path: &Path) -> Vec<PathBuf> {
     [path.to_owned()].into_iter().chain((1..).map(|age| older(path, age)).take_while(|file| file.exists())).collect()
 }
 
+/// Makes each file one older, and so frees the current one's name.
+pub fn shift(path: &Path, rotation: Rotation) -> io::Result<()> {
+    (1..rotation.max_files)
+        .rev()
+        .try_for_each(|age| files::optional(fs::rename(older(path, age - 1), older(path, age))).map(drop))
+}
+
 pub struct Log {
     path: PathBuf,
     rotation: Rotation,
@@ -36,9 +43,7 @@ impl Log {
     }
 
     fn rotate(&self) -> io::Result<Self> {
-        for age in (1..self.rotation.max_files).rev() {
-            files::optional(fs::rename(older(&self.path, age - 1), older(&self.path, age)))?;
-        }
+        shift(&self.path, self.rotation)?;
         Self::create(&self.path, self.rotation)
     }
 

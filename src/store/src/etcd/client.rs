@@ -6,21 +6,15 @@ use std::time::Duration;
 use anyhow::Context;
 use bytes::Bytes;
 use coracle_api::Revision;
+use coracle_grpc::Link;
 use coracle_host::resolver::resolve;
 use coracle_host::session::Socket;
-use futures::StreamExt;
 use hyper::Uri;
-use hyper::client::conn::http2;
-use hyper::http::uri::PathAndQuery;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
-use tokio_util::sync::CancellationToken;
-use tonic::client::Grpc;
 use tonic::{Code, Streaming};
-use tower::util::BoxCloneService;
 
-use super::messages::{self, Pair, Raw, Transaction};
+use super::messages::{self, Pair, Transaction};
 use crate::Error;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(2);
@@ -35,15 +29,8 @@ pub struct Endpoints {
     pub tls: rustls::ClientConfig,
 }
 
-type Service = BoxCloneService<hyper::Request<tonic::body::Body>, hyper::Response<hyper::body::Incoming>, hyper::Error>;
-
 #[derive(Clone)]
-struct Member {
-    url: Uri,
-    sender: http2::SendRequest<tonic::body::Body>,
-    /// Cancelled when the connection fails, and to give it up.
-    ended: CancellationToken,
-}
+struct Member(Link);
 
 impl Member {
     async fn connect(url: &Uri, mut tls: rustls::ClientConfig) -> anyhow::Result<Self> {
@@ -58,28 +45,17 @@ impl Member {
             }
             _ => Box::new(plain),
         };
-        let mut builder = http2::Builder::new(TokioExecutor::new());
         // etcd hangs up on those who ping more often than every five seconds.
-        builder.timer(TokioTimer::new()).keep_alive_interval(Duration::from_secs(10)).keep_alive_timeout(CALL_LIMIT);
-        let ((sender, work), ended) = (builder.handshake(TokioIo::new(socket)).await?, CancellationToken::new());
-        let guard = ended.clone().drop_guard();
-        tokio::spawn(ended.clone().run_until_cancelled_owned(async move { (work.await, guard) }));
-        Ok(Self { url: url.clone(), sender, ended })
+        Ok(Self(Link::open(socket, url.clone(), MAX_MESSAGE, Some(Duration::from_secs(10))).await?))
     }
 
-    async fn grpc(&self) -> Result<Grpc<Service>, tonic::Status> {
-        let mut sender = self.sender.clone();
-        let service = BoxCloneService::new(tower::service_fn(move |request| sender.send_request(request)));
-        let mut grpc = Grpc::with_origin(service, self.url.clone()).max_decoding_message_size(MAX_MESSAGE);
-        grpc.ready().await.map_err(|why| tonic::Status::unavailable(why.to_string())).map(|()| grpc)
+    async fn within_limit<T>(&self, exchange: impl Future<Output = Result<T, tonic::Status>>) -> Result<T, Error> {
+        let outcome = timeout(CALL_LIMIT, exchange).await;
+        outcome.unwrap_or_else(|_| Err(tonic::Status::unavailable("no answer"))).map_err(|status| self.judge(&status))
     }
 
-    async fn call(&self, method: &'static str, message: Vec<u8>) -> Result<Bytes, Error> {
-        let exchange =
-            async { self.grpc().await?.unary(request(message), PathAndQuery::from_static(method), Raw).await };
-        let outcome =
-            timeout(CALL_LIMIT, exchange).await.unwrap_or_else(|_| Err(tonic::Status::unavailable("no answer")));
-        outcome.map(tonic::Response::into_inner).map_err(|status| self.judge(&status))
+    async fn call(&self, method: &str, message: Vec<u8>) -> Result<Bytes, Error> {
+        self.within_limit(self.0.call(method, request(message))).await
     }
 
     fn judge(&self, status: &tonic::Status) -> Error {
@@ -93,9 +69,9 @@ impl Member {
             }
             Code::InvalidArgument | Code::OutOfRange | Code::PermissionDenied | Code::Unauthenticated => format!("etcd refuses: {said}"),
             _ => {
-                self.ended.cancel();
+                self.0.ended.cancel();
                 let cause = std::iter::successors(std::error::Error::source(status), |cause| cause.source()).last();
-                return Error::Unavailable(format!("{}: {}", self.url, cause.map_or(said.into(), ToString::to_string)));
+                return Error::Unavailable(format!("{}: {}", self.0.origin, cause.map_or(said.into(), ToString::to_string)));
             }
         })
     }
@@ -133,7 +109,7 @@ impl Client {
 
     async fn member(&self) -> Result<Member, Error> {
         let ((member, next), urls, mut problems) = (&mut *self.current.lock().await, &self.endpoints.urls, Vec::new());
-        if let Some(member) = member.as_ref().filter(|member| !member.ended.is_cancelled()) {
+        if let Some(member) = member.as_ref().filter(|member| !member.0.ended.is_cancelled()) {
             return Ok(member.clone());
         }
         for _ in urls {
@@ -195,12 +171,9 @@ impl Client {
     }
 
     pub async fn watch(&self, prefix: &str, from: Revision) -> Result<Watch, Error> {
-        let (member, method) = (self.member().await?, PathAndQuery::from_static("/etcdserverpb.Watch/Watch"));
-        let requests = futures::stream::iter([messages::watch(prefix, from)]).chain(futures::stream::pending());
-        let opening = async { member.grpc().await?.streaming(request(requests), method, Raw).await };
-        let opened =
-            timeout(CALL_LIMIT, opening).await.unwrap_or_else(|_| Err(tonic::Status::unavailable("no answer")));
-        Ok(Watch { answers: opened.map_err(|status| member.judge(&status))?.into_inner(), member })
+        let member = self.member().await?;
+        let opening = member.0.stream("/etcdserverpb.Watch/Watch", request(messages::watch(prefix, from)), true);
+        Ok(Watch { answers: member.within_limit(opening).await?, member })
     }
 }
 
@@ -211,7 +184,7 @@ pub struct Watch {
 
 impl Watch {
     pub async fn next(&mut self) -> Result<Bytes, Error> {
-        let answer = self.member.ended.run_until_cancelled(self.answers.message()).await.unwrap_or(Ok(None));
+        let answer = self.member.0.ended.run_until_cancelled(self.answers.message()).await.unwrap_or(Ok(None));
         answer
             .and_then(|it| it.ok_or_else(|| tonic::Status::unavailable("the watch has ended")))
             .map_err(|it| self.member.judge(&it))

@@ -1,47 +1,7 @@
 //! The few messages of etcd's v3 API that the store uses.
 
-use bytes::{Buf, BufMut, Bytes};
 use coracle_api::Revision;
 use coracle_api::codec::wire::{self, Wire, Writer};
-use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
-
-/// Hands whole messages to and from tonic.
-#[derive(Clone, Copy)]
-pub struct Raw;
-
-impl Codec for Raw {
-    type Encode = Vec<u8>;
-    type Decode = Bytes;
-    type Encoder = Self;
-    type Decoder = Self;
-
-    fn encoder(&mut self) -> Self {
-        Self
-    }
-
-    fn decoder(&mut self) -> Self {
-        Self
-    }
-}
-
-impl Encoder for Raw {
-    type Item = Vec<u8>;
-    type Error = tonic::Status;
-
-    fn encode(&mut self, item: Vec<u8>, out: &mut EncodeBuf) -> Result<(), tonic::Status> {
-        out.put_slice(&item);
-        Ok(())
-    }
-}
-
-impl Decoder for Raw {
-    type Item = Bytes;
-    type Error = tonic::Status;
-
-    fn decode(&mut self, from: &mut DecodeBuf) -> Result<Option<Bytes>, tonic::Status> {
-        Ok(Some(from.copy_to_bytes(from.remaining())))
-    }
-}
 
 /// The first key after all that begin with `prefix`, which ends in a slash.
 fn end_of(prefix: &str) -> String {

@@ -1,4 +1,4 @@
-//! The server's side of SPDY/3.1, as Kubernetes uses it: the client opens every stream, and neither side keeps
+//! SPDY/3.1, as Kubernetes uses it: the client opens every stream, and neither side keeps
 //! flow-control windows.
 
 mod dictionary;
@@ -26,12 +26,14 @@ const REFUSED_STREAM: u32 = 3;
 
 #[derive(Debug, PartialEq)]
 pub enum Event {
-    /// To be answered with [`Server::accept`] or [`Server::refuse`].
+    /// To be answered with [`End::accept`] or [`End::refuse`].
     Open(StreamId, Headers),
+    /// The server has taken a stream that this end opened.
+    Accepted,
     Data(StreamId, Bytes),
-    /// The client will send no more.
+    /// The peer will send no more.
     Finish(StreamId),
-    /// The client will neither send nor read more.
+    /// The peer will neither send nor read more.
     Reset(StreamId),
 }
 
@@ -53,8 +55,8 @@ pub fn finish(stream: StreamId) -> Bytes {
     frame(stream, FIN, &[])
 }
 
-/// The methods return `None` once the client has gone or has broken the protocol.
-pub struct Server {
+/// One end of a connection. The methods return `None` once the peer has gone or has broken the protocol.
+pub struct End {
     incoming: mpsc::Receiver<Bytes>,
     pub outgoing: mpsc::Sender<Bytes>,
     buffer: BytesMut,
@@ -64,10 +66,16 @@ pub struct Server {
     frame: (StreamId, usize, bool),
 }
 
-impl Server {
+impl End {
     pub fn new(Connection { incoming, outgoing }: Connection) -> Self {
         let (buffer, decoder, encoder, frame) = Default::default();
         Self { incoming, outgoing, buffer, decoder, encoder, frame }
+    }
+
+    /// For a client. Its streams have odd numbers.
+    pub async fn open(&mut self, stream: StreamId, headers: &[(&str, &str)]) -> Option<()> {
+        let payload = [&stream.to_be_bytes()[..], &[0; 6], &self.encoder.encode(headers)].concat();
+        self.outgoing.send(control(SYN_STREAM, &payload)).await.ok()
     }
 
     pub async fn accept(&mut self, stream: StreamId) -> Option<()> {
@@ -117,10 +125,13 @@ impl Server {
                     self.frame = (stream, 0, is_last);
                     return Some(Event::Open(stream, self.decoder.decode(payload.get(10..)?)?));
                 }
-                // Unused, but part of the compressed stream.
-                HEADERS => {
+                // The headers are unused, but part of the compressed stream.
+                kind @ (SYN_REPLY | HEADERS) => {
                     self.decoder.decode(&payload[4..])?;
                     self.frame = (stream, 0, is_last);
+                    if kind == SYN_REPLY {
+                        return Some(Event::Accepted);
+                    }
                 }
                 RST_STREAM => return Some(Event::Reset(stream)),
                 PING => self.outgoing.send(control(PING, &payload)).await.ok()?,
@@ -146,7 +157,7 @@ mod tests {
         let ((received, incoming), (outgoing, mut sent)) = (mpsc::channel(1024), mpsc::channel(64));
         bytes.iter().for_each(|byte| received.try_send(vec![*byte].into()).unwrap());
         drop(received);
-        let (mut server, mut events) = (Server::new(Connection { incoming, outgoing }), Vec::new());
+        let (mut server, mut events) = (End::new(Connection { incoming, outgoing }), Vec::new());
         while let Some(event) = server.next().await {
             events.push(event);
         }

@@ -64,6 +64,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     let storage = resolved(&server.addons.storage_root(&data_dir)?);
     let mut remover = Remover::sparing((!options.purge).then(|| storage.clone()));
     remove_logs(&uids, &mut remover)?;
+    remove_plugin_files(&server, &data_dir)?;
     remove_data(&data_dir, options.purge.then_some(&storage), &mut remover)?;
     remove_kubeconfig(&server)?;
     given_files::remove()?.iter().for_each(|path| remover.note(path, "it has changed since it was installed"));
@@ -119,10 +120,21 @@ fn leave_the_kernel(data_dir: &Path, uids: &[String]) -> anyhow::Result<()> {
     let helpers = || processes::supervisors().into_iter().map(|(id, _)| id).chain(processes::keepers()).collect();
     processes::end(Duration::ZERO, helpers)?;
     cgroups::remove(HELPERS_CGROUP)?;
-    POD_FOLDERS.iter().try_for_each(|folder| files::unmount_tree(&resolved(&data_dir.join(folder))))?;
+    POD_FOLDERS
+        .iter()
+        .chain(&["agent/kubelet/plugins", "agent/cni"])
+        .try_for_each(|folder| files::unmount_tree(&resolved(&data_dir.join(folder))))?;
     // This fails where AppArmor is off, or no pod has needed the profile.
     has_run_pods.then(|| fs::write("/sys/kernel/security/apparmor/.remove", "coracle-default"));
     crate::block_on(async { leave::remove_links().await.and(leave::remove_tables().await) })
+}
+
+fn remove_plugin_files(server: &server::Options, data_dir: &Path) -> anyhow::Result<()> {
+    let root = server.node.settings(data_dir)?.plugin_root;
+    if root.is_symlink() && resolved(&root).starts_with(data_dir) {
+        fs::remove_file(&root).at(&root)?;
+    }
+    Ok(crate::cni_plugin::remove(&server.node.runtime_settings()?)?)
 }
 
 /// Another kubelet's logs lie in the same folders.

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::file;
 
 /// Fields whose flag is not simply their name with dashes.
-const RENAMED: [(&str, &str); 15] = [
+const RENAMED: [(&str, &str); 16] = [
     ("authentication-anonymous-enabled", "anonymous-auth"),
     ("authentication-webhook-enabled", "authentication-token-webhook"),
     ("cluster-d-n-s", "cluster-dns"),
@@ -23,6 +23,7 @@ const RENAMED: [(&str, &str); 15] = [
     ("kube-a-p-i-q-p-s", "kube-api-qps"),
     ("pod-pids-limit", "pod-max-pids"),
     ("registry-pull-q-p-s", "registry-qps"),
+    ("reserved-system-c-p-us", "reserved-cpus"),
     ("static-pod-path", "pod-manifest-path"),
     ("static-pod-u-r-l", "manifest-url"),
 ];

@@ -20,7 +20,8 @@ use super::Options;
 const DEFAULT_FILE: &str = "/etc/coracle/config.yaml";
 
 /// Beside those that only draw a note. The cluster's own options come to an agent from its server.
-const AGENT_FLAGS: &str = "alsologtostderr bind-address config data-dir debug default-local-storage-path \
+const AGENT_FLAGS: &str = "alsologtostderr bind-address config container-runtime-endpoint image-service-endpoint \
+    data-dir debug default-local-storage-path \
     disable-default-registry-endpoint flannel-iface help host-side listen-on-stdin kubelet-arg log log-format node-external-ip \
     node-ip node-label node-mtu node-name node-taint private-registry resolv-conf server start-last-pods token token-file v \
     with-node-id";

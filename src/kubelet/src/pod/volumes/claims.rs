@@ -7,12 +7,12 @@ use anyhow::{Context, bail, ensure};
 use coracle_api::access::OrEmpty;
 use coracle_api::json::Json;
 use coracle_api::types::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod, Volume};
+use coracle_api::volume::Claim;
 use coracle_api::{Key, Typed, View, placement};
 use coracle_client::{Request, Verb};
 use coracle_host::files::At;
-use tokio::task::spawn_blocking;
 
-use super::{Ready, local, mounting, ownership};
+use super::{Ready, csi, local, mounting, ownership};
 use crate::pod::environment::Sources;
 
 const GROUP_ANNOTATION: &str = "pv.beta.kubernetes.io/gid";
@@ -24,7 +24,11 @@ pub fn name(pod: &Pod, volume: &Volume) -> Option<String> {
     generated.or(volume.persistent_volume_claim.as_ref().map(|source| source.claim_name.clone()))
 }
 
-async fn bound_volume(sources: &Sources<'_>, volume: &Volume, name: &str) -> anyhow::Result<View<PersistentVolume>> {
+async fn bound_volume(
+    sources: &Sources<'_>,
+    volume: &Volume,
+    name: &str,
+) -> anyhow::Result<(Claim, View<PersistentVolume>)> {
     let (kubelet, claim) =
         (sources.kubelet, sources.get::<PersistentVolumeClaim>(name, None).await?.context("it is not a claim")?);
     let is_own = claim.meta().controller().is_some_and(|owner| owner.uid == sources.pod.meta().uid);
@@ -43,18 +47,19 @@ async fn bound_volume(sources: &Sources<'_>, volume: &Volume, name: &str) -> any
         let is_here = placement::matches_selector(required, &kubelet.fetch_node().await?.meta);
         ensure!(is_here, "the node affinity of the persistent volume {key} does not match this node");
     }
-    Ok(found)
+    Ok((claim, found))
 }
 
-/// What needs mounting is mounted at `place`. With a `group`, a local volume's files are given to it.
+/// What needs mounting is mounted at `place`. With a `group`, the files are given to it, unless the pod `is_running`.
 pub async fn set_up(
     sources: &Sources<'_>,
     volume: &Volume,
     claim: &str,
     place: PathBuf,
     group: Option<u32>,
+    is_running: bool,
 ) -> anyhow::Result<Ready> {
-    let found = bound_volume(sources, volume, claim).await?;
+    let (claim, found) = bound_volume(sources, volume, claim).await?;
     let spec = found.spec.or_empty();
     let read_only = volume.persistent_volume_claim.as_ref().is_some_and(|source| source.read_only == Some(true));
     let mut ready = Ready {
@@ -62,9 +67,21 @@ pub async fn set_up(
         read_only: read_only || spec.nfs.as_ref().is_some_and(|source| source.read_only == Some(true)),
         is_block: spec.volume_mode.or_empty() == "Block",
         group: found.metadata.annotations.or_empty().get(GROUP_ANNOTATION).and_then(|id| id.parse().ok()),
+        keeps_labels: spec.local.is_none(),
+        look_again: None,
     };
+    if let Some(source) = &spec.csi {
+        return csi::set_up_persistent(
+            sources,
+            csi::Persistent { claim: &claim, volume: &found, source },
+            ready,
+            group,
+            is_running,
+        )
+        .await;
+    }
     let options = spec.mount_options.or_empty();
-    ensure!(!ready.is_block || spec.local.is_some(), "only a local persistent volume can have volumeMode Block");
+    ensure!(!ready.is_block || spec.local.is_some(), "only a local or CSI persistent volume can have volumeMode Block");
     if let Some(source) = &spec.host_path {
         local::check_host_path(source)?;
         ready.path = source.path.clone().into();
@@ -81,18 +98,14 @@ pub async fn set_up(
             }
             (false, false) => mounting::folder(&path, options, &ready.path)?,
         }
-        if let Some(group) = group.filter(|_| !ready.read_only && !options.iter().any(|option| option == "ro")) {
-            let policy = sources.pod.spec.or_empty().security_context.or_empty().fs_group_change_policy.or_empty();
-            let (root, trust_root) = (ready.path.clone(), policy == "OnRootMismatch");
-            spawn_blocking(move || ownership::give_tree(&root, group, trust_root))
-                .await?
-                .context("cannot apply fsGroup")?;
+        if !is_running && !ready.read_only && !options.iter().any(|option| option == "ro") {
+            ownership::give_to_pod(sources.pod, &ready.path, group).await?;
         }
     } else {
         let spec = found.object.value()["spec"].take();
         let kind = spec.entries().find(|(name, value)| value.is_object() && !NOT_SOURCES.contains(&name.as_str()));
         bail!(
-            "this release of Coracle does not support {} volumes; use local, hostPath or nfs",
+            "this release of Coracle does not support {} volumes; use csi, local, hostPath or nfs",
             kind.map_or("such", |(name, _)| name)
         );
     }

@@ -12,7 +12,7 @@ use coracle_api::types::core::v1::{
     ServiceAccountTokenProjection, Volume, VolumeProjection,
 };
 use coracle_client::{Request, Verb};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::atomic::{Entry, Payload};
 use super::trust_bundles;
@@ -118,19 +118,23 @@ fn chosen(
     wanted.map(|item| Ok((item.path.clone(), content(&item.key)?, item.mode))).collect()
 }
 
+/// The status of a TokenRequest for the pod.
+pub async fn pod_token(sources: &Sources<'_>, audience: Option<&str>, seconds: Option<i64>) -> anyhow::Result<Value> {
+    let meta = sources.pod.meta();
+    let account = meta.key.sibling(sources.pod.spec.or_empty().service_account_name.as_deref().unwrap_or("default"));
+    let bound = json!({"apiVersion": "v1", "kind": "Pod", "name": *meta.key.name, "uid": meta.uid});
+    let spec = json!({"audiences": Vec::from_iter(audience), "expirationSeconds": seconds, "boundObjectRef": bound});
+    let request = Request::new(ServiceAccount::resource(), &account, Verb::Create(json!({"spec": spec}))).at("token");
+    Ok(sources.kubelet.client.call(request).await.context("cannot get a service account token")?.value()["status"]
+        .take())
+}
+
 /// The token is replaced after four fifths of its life, or a day.
 async fn request_token(
     sources: &Sources<'_>,
     wanted: &ServiceAccountTokenProjection,
 ) -> anyhow::Result<(String, Timestamp)> {
-    let (meta, now) = (sources.pod.meta(), time::now());
-    let account = meta.key.sibling(sources.pod.spec.or_empty().service_account_name.as_deref().unwrap_or("default"));
-    let bound = json!({"apiVersion": "v1", "kind": "Pod", "name": *meta.key.name, "uid": meta.uid});
-    let spec = json!({"audiences": Vec::from_iter(&wanted.audience), "expirationSeconds": wanted.expiration_seconds, "boundObjectRef": bound});
-    let request = Request::new(ServiceAccount::resource(), &account, Verb::Create(json!({"spec": spec}))).at("token");
-    let status =
-        sources.kubelet.client.call(request).await.context("cannot get a service account token")?.value()["status"]
-            .take();
+    let (now, status) = (time::now(), pod_token(sources, wanted.audience.as_deref(), wanted.expiration_seconds).await?);
     let life = time::parse(status["expirationTimestamp"].text()).map_or(0, |end| end.duration_since(now).as_secs());
     Ok((status["token"].text().to_owned(), time::after(now, (life / 5 * 4).clamp(10, 24 * 3600))))
 }

@@ -3,6 +3,7 @@
 mod atomic;
 mod claims;
 mod content;
+mod csi;
 mod local;
 mod mounting;
 mod ownership;
@@ -20,7 +21,7 @@ use coracle_api::time::{self, Timestamp};
 use coracle_api::types::core::v1::{Container, Volume, VolumeMount};
 use coracle_api::{FieldSelector, Quantity, Resource};
 use coracle_client::Changes;
-use coracle_runtime::{Device, Mount, Propagation};
+use coracle_runtime::{Device, Features, Mount, Propagation};
 use futures::StreamExt;
 use futures::stream::SelectAll;
 use local::Medium;
@@ -53,10 +54,14 @@ struct Ready {
     is_block: bool,
     /// A group that the pod's containers are given.
     group: Option<u32>,
+    /// It is shared with the host or with others, so the runtime must not give it the pod's SELinux label.
+    keeps_labels: bool,
+    /// Of a CSI volume: when to see to it again, though nothing is heard of a change.
+    look_again: Option<Timestamp>,
 }
 
-pub fn is_recursively_read_only(mount: &VolumeMount) -> bool {
-    ["Enabled", "IfPossible"].contains(&mount.recursive_read_only.or_empty()) && machine::has_recursive_read_only()
+pub fn is_recursively_read_only(mount: &VolumeMount, features: &Features) -> bool {
+    ["Enabled", "IfPossible"].contains(&mount.recursive_read_only.or_empty()) && features.recursive_read_only
 }
 
 /// A volume that no container names is never set up.
@@ -112,7 +117,7 @@ impl Volumes {
         let mut outcome = Ok(());
         for volume in used(sources, ephemeral) {
             let projections = content::projections(volume);
-            if projections.is_some() || !self.ready.contains_key(&volume.name) {
+            if projections.is_some() || self.ready.get(&volume.name).is_none_or(|ready| ready.look_again.is_some()) {
                 let ready = self.set_up(sources, volume, is_running).await;
                 let kept = ready.map(|ready| _ = self.ready.insert(volume.name.clone(), ready));
                 outcome =
@@ -120,7 +125,9 @@ impl Volumes {
             }
         }
         outcome.inspect(|()| {
-            self.stale_at = self.tokens.values().map(|(_, renew_at)| *renew_at).min().unwrap_or(Timestamp::MAX)
+            let renewals = self.tokens.values().map(|(_, renew_at)| *renew_at);
+            self.stale_at =
+                renewals.chain(self.ready.values().filter_map(|it| it.look_again)).min().unwrap_or(Timestamp::MAX)
         })
     }
 
@@ -130,10 +137,15 @@ impl Volumes {
         let group = sources.pod.spec.or_empty().security_context.or_empty().fs_group.map(u32::try_from).transpose()?;
         let group = group.map(|group| coracle_image::ids::GROUPS.fit(group));
         if let Some(source) = &volume.host_path {
-            return local::check_host_path(source)
-                .map(|()| Ready { path: source.path.clone().into(), ..Ready::default() });
+            return local::check_host_path(source).map(|()| Ready {
+                path: source.path.clone().into(),
+                keeps_labels: true,
+                ..Ready::default()
+            });
         } else if let Some(claim) = claims::name(sources.pod, volume) {
-            return claims::set_up(sources, volume, &claim, path, group.filter(|_| !is_running)).await;
+            return Box::pin(claims::set_up(sources, volume, &claim, path, group, is_running)).await;
+        } else if let Some(source) = &volume.csi {
+            return Box::pin(csi::set_up_inline(sources, &volume.name, source, group, is_running)).await;
         } else if let Some(source) = &volume.nfs {
             mounting::nfs(source, &[], &path).await?;
             read_only = source.read_only == Some(true);
@@ -162,7 +174,7 @@ impl Volumes {
             };
             local::ensure_folder(&path, medium, group)?;
         }
-        Ok(Ready { path, read_only, ..Ready::default() })
+        Ok(Ready { path, read_only, keeps_labels: volume.nfs.is_some(), ..Ready::default() })
     }
 
     fn find(&self, name: &str, is_block: bool) -> anyhow::Result<&Ready> {
@@ -197,6 +209,7 @@ impl Volumes {
         files: &Files,
         container: &Container,
         env: &[(String, String)],
+        features: &Features,
     ) -> anyhow::Result<Vec<Mount>> {
         let mut mounts = Vec::new();
         for (index, mount) in container.volume_mounts.or_empty().iter().enumerate() {
@@ -211,10 +224,10 @@ impl Volumes {
                 let bound = spawn_blocking(move || sub_path::bind(&volume, &part, &place).map(|()| place)).await?;
                 host = bound.with_context(|| format!("failed to prepare subPath for volumeMount {:?}", mount.name))?;
             }
-            let all_read_only = is_recursively_read_only(mount);
+            let all_read_only = is_recursively_read_only(mount, features);
             ensure!(
                 all_read_only || mount.recursive_read_only.or_empty() != "Enabled",
-                "recursiveReadOnly needs Linux 5.12; use IfPossible"
+                "recursiveReadOnly needs Linux 5.12 and a runtime that has it; use IfPossible"
             );
             let propagation = match mount.mount_propagation.or_empty() {
                 "HostToContainer" => Propagation::HostToContainer,
@@ -228,6 +241,7 @@ impl Volumes {
                 read_only,
                 all_read_only,
                 propagation,
+                relabel: !ready.keeps_labels && machine::has_selinux(),
             });
         }
         Ok(mounts)

@@ -5,6 +5,9 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::Path;
 
+use anyhow::Context;
+use coracle_api::access::OrEmpty;
+use coracle_api::types::core::v1::Pod;
 use coracle_host::files::{self, At};
 
 use super::sub_path::{locate, pinned};
@@ -31,8 +34,15 @@ fn give(open: &File, group: u32) -> io::Result<()> {
     )
 }
 
+pub async fn give_to_pod(pod: &Pod, root: &Path, group: Option<u32>) -> anyhow::Result<()> {
+    let Some(group) = group else { return Ok(()) };
+    let policy = pod.spec.or_empty().security_context.or_empty().fs_group_change_policy.or_empty();
+    let (root, trust_root) = (root.to_owned(), policy == "OnRootMismatch");
+    tokio::task::spawn_blocking(move || give_tree(&root, group, trust_root)).await?.context("cannot apply fsGroup")
+}
+
 /// A folder is changed after its content, so the root shows that the whole walk has ended. This blocks.
-pub fn give_tree(root: &Path, group: u32, trust_root: bool) -> io::Result<()> {
+fn give_tree(root: &Path, group: u32, trust_root: bool) -> io::Result<()> {
     let enter = |open: File| {
         let entries = if open.metadata()?.is_dir() { files::list(&pinned(&open))? } else { Vec::new() };
         io::Result::Ok((open, entries))

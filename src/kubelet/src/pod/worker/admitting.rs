@@ -7,12 +7,19 @@ use coracle_runtime::{SandboxState, cgroups};
 use tokio::task::spawn_blocking;
 
 use super::{Standing, Worker};
-use crate::admission::Verdict;
+use crate::admission::{Verdict, rejection};
 use crate::pod::{Files, Setback, support, unenforced};
-use crate::{machine, qos};
+use crate::{Kubelet, machine, qos};
 
 fn standstill(reason: &'static str, message: String) -> Setback {
     Setback { reason, message, failures: 0, retry_at: Timestamp::MAX }
+}
+
+/// Has the plug-ins undo their part. Only then may the pod's files, which it returns, be removed.
+pub async fn give_back(kubelet: &Kubelet, uid: &str) -> anyhow::Result<Files> {
+    let files = Files::of(&kubelet.config, uid);
+    let files = spawn_blocking(move || files.remove_sub_paths().map(|()| files)).await??;
+    Box::pin(kubelet.plugins.release(uid)).await.map(|()| files)
 }
 
 impl Worker {
@@ -28,7 +35,11 @@ impl Worker {
                 self.setbacks.insert(String::new(), standstill("ContainerCreating", why.into()));
                 return Ok(true);
             }
-            Verdict::Admitted => (self.standing, self.granted) = (Standing::Admitted, self.pod.clone()),
+            Verdict::Admitted => {
+                (self.standing, self.granted) = (Standing::Admitted, self.pod.clone());
+                self.ending =
+                    self.kubelet.plugins.pin_cpus(&self.pod).err().map(|(reason, why)| rejection(reason, why));
+            }
             Verdict::Rejected(ending) => self.ending = Some(ending),
         }
         self.setbacks.remove("");
@@ -48,7 +59,7 @@ impl Worker {
         for message in unenforced::of_spec(&spec, &self.kubelet.config.settings) {
             self.warn("", unenforced::REASON, message);
         }
-        if let Some(message) = unenforced::refusal(&spec) {
+        if let Some(message) = unenforced::refusal(&spec).or(support::beyond_runtime(&spec, &self.kubelet.features)) {
             self.warn("", "UnsupportedField", message.into());
             self.setbacks.insert(String::new(), standstill("UnsupportedField", message.into()));
         }
@@ -56,8 +67,17 @@ impl Worker {
         for refusal in support::unsupported(&spec) {
             if refusal.is_of_selinux() && !machine::has_selinux() {
                 self.warn("", "NoSELinux", format!("{} has no effect, since this node has no SELinux", refusal.path));
-            } else {
+            } else if !refusal.is_of_selinux() {
                 by_container.entry(refusal.ephemeral.unwrap_or_default()).or_default().push(refusal.path);
+            } else if !self.kubelet.features.selinux {
+                let message = format!(
+                    "{}: the built-in runtime cannot label containers; remove it, or run the node on containerd or \
+                     CRI-O with --container-runtime-endpoint",
+                    refusal.path
+                );
+                let container = refusal.ephemeral.unwrap_or_default();
+                self.warn(&container, "UnsupportedField", message.clone());
+                self.setbacks.insert(container, standstill("UnsupportedField", message));
             }
         }
         for (container, paths) in by_container {
@@ -72,9 +92,10 @@ impl Worker {
 
     /// It comes before the last status, on which the scheduler may at once send another pod.
     pub(super) async fn release(&mut self) -> anyhow::Result<()> {
-        let (files, cgroup) =
-            (Files::of(&self.kubelet.config, self.uid()), qos::cgroup(&self.pod, &self.kubelet.config.settings));
-        spawn_blocking(move || cgroups::remove(&cgroup).and_then(|()| files.remove_volumes())).await??;
+        let cgroup = qos::cgroup(&self.pod, &self.kubelet.config.settings);
+        spawn_blocking(move || cgroups::remove(&cgroup)).await??;
+        let files = give_back(&self.kubelet, self.uid()).await?;
+        spawn_blocking(move || files.remove_volumes()).await??;
         (self.standing, self.volumes) = (Standing::Released, Default::default());
         // The next eviction waits until this pod's files are gone too.
         if self.ending.as_ref().is_none_or(|ending| ending.reason != "Evicted") {

@@ -3,6 +3,7 @@
 mod admitting;
 mod halting;
 mod mirror;
+mod pinning;
 mod pulling;
 mod reporting;
 mod resizing;
@@ -57,6 +58,7 @@ pub async fn work(
         checked_generation: None,
         sizing: Sizing::default(),
         pod_limits: None,
+        cpu_sets: HashMap::new(),
         retry_at: None,
         next_mirror_at: Timestamp::MIN,
         volumes: Volumes::default(),
@@ -78,7 +80,7 @@ pub async fn work(
 /// Removes everything that the node has of a pod.
 pub async fn remove(kubelet: &Kubelet, uid: &str) -> anyhow::Result<()> {
     kubelet.runtime.remove_sandbox(uid).await?;
-    let (groups, Files(folder)) = (qos::possible_cgroups(uid), Files::of(&kubelet.config, uid));
+    let (groups, Files(folder)) = (qos::possible_cgroups(uid), admitting::give_back(kubelet, uid).await?);
     let (log_root, uid) = (kubelet.config.log_root.clone(), uid.to_owned());
     let clean = move || {
         groups.iter().try_for_each(|group| cgroups::remove(group))?;
@@ -113,6 +115,8 @@ struct Worker {
     sizing: Sizing,
     /// What the pod's cgroup has, once that is known.
     pod_limits: Option<Limits>,
+    /// Under the `static` CPU policy: where each container was last told to run, by its id.
+    cpu_sets: HashMap<String, String>,
     /// For what has failed without holding up the pod.
     retry_at: Option<Timestamp>,
     next_mirror_at: Timestamp,
@@ -139,6 +143,7 @@ impl Worker {
             self.learn(Some(pod));
             (self.ending, self.retry_at) = (self.ending.take().or(ending), None);
             let (sandbox, mut freed) = (self.sandbox.borrow_and_update().clone(), self.kubelet.freed.subscribe());
+            let mut shared_cpus = self.kubelet.plugins.cpus.as_ref().map(|cpus| cpus.changed.subscribe());
             let terminating = removed || self.pod.meta().deleted.is_some();
             let goes_on = !self.situation(&sandbox, terminating).is_ending();
             let waits_for_room = goes_on && Box::pin(self.prepare(&sandbox)).await?;
@@ -174,6 +179,7 @@ impl Worker {
                 changed = self.sandbox.changed() => changed.context("the sandbox was removed")?,
                 () = sleep(wake_at.map_or(Duration::MAX, |deadline| time::until(deadline, time::now()))) => {}
                 _ = findings.changed() => {}
+                Some(Ok(())) = async { Some(shared_cpus.as_mut()?.changed().await) } => {}
                 _ = freed.changed(), if waits_for_room => {}
                 stopped = self.running.next_stopped() => stopped?,
             }
@@ -185,6 +191,7 @@ impl Worker {
         let is_held_back = self.admit().await?;
         self.refuse_unsupported(sandbox);
         let is_deferred = self.standing == Standing::Admitted && self.resize(sandbox).await?;
+        self.follow_cpus(sandbox).await;
         if sandbox.running && self.volumes.is_stale() {
             self.sync_volumes().await.unwrap_or_else(|error| self.warn("", "FailedMount", format!("{error:#}")));
         }
@@ -281,10 +288,7 @@ impl Worker {
         let (runtime, uid) = (self.kubelet.runtime.clone(), self.uid().to_owned());
         match step {
             Step::RunSandbox => {
-                let outcome = match self.sync_volumes().await {
-                    Ok(()) => self.run_sandbox().await.map_err(|error| ("FailedCreatePodSandBox", error)),
-                    Err(error) => Err(("FailedMount", error)),
-                };
+                let outcome = self.run_sandbox().await;
                 self.settle("", outcome);
             }
             Step::Start(labels) => {

@@ -42,9 +42,10 @@ impl Worker {
     /// `None` if the pod's spec changed, or it was deleted, during the pull.
     pub(super) async fn image(&mut self, container: &Container) -> Result<Option<Image>, Failure> {
         let (runtime, written) = (self.kubelet.runtime.clone(), container.image.or_empty());
+        let handler = self.sandbox.borrow().handler.clone();
         let name: ImageName = written.parse().map_err(|error| ("InvalidImageName", error))?;
         match (
-            crate::images::find(&self.kubelet, &name).await.map_err(|error| ("ImageInspectError", error))?,
+            crate::images::find(&self.kubelet, &name, &handler).await.map_err(|error| ("ImageInspectError", error))?,
             container.image_pull_policy.or_empty(),
         ) {
             (Some(image), "IfNotPresent" | "Never") => {
@@ -69,7 +70,7 @@ impl Worker {
             desired.wait_for(|now| now.removed || now.pod.meta().generation > generation).await.map(drop)
         };
         let pulled = tokio::select! {
-            pulled = async { crate::images::pull(&self.kubelet, &name, &logins).await?; runtime.image(&name).await?.context("it is missing after the pull") } => pulled,
+            pulled = async { crate::images::pull(&self.kubelet, &name, &handler, &logins).await?; runtime.image(&name, &handler).await?.context("it is missing after the pull") } => pulled,
             _ = outdated => return Ok(None),
         };
         let cure = |error: anyhow::Error| {

@@ -62,6 +62,7 @@ impl Worker {
         let facts = Facts {
             node_addresses: &self.kubelet.config.addresses(),
             runtime: version.split(':').next().unwrap_or_default(),
+            features: &self.kubelet.features,
             granted: &self.granted,
             sizing: &self.sizing,
         };

@@ -68,7 +68,10 @@ impl Worker {
     }
 
     fn regrant(&mut self) -> anyhow::Result<Option<(&'static str, String)>> {
-        let refusal = self.kubelet.regrant(&self.pod)?;
+        let refusal = match self.pinned_resize() {
+            None => self.kubelet.regrant(&self.pod)?,
+            refusal => refusal,
+        };
         if refusal.is_none() {
             (self.granted, self.sizing.in_progress) = (self.pod.clone(), Some(("", String::new())));
             self.volumes.mark_stale();
@@ -114,7 +117,7 @@ impl Worker {
                 .send_modify(|all| all.get_mut(&state.id).map_or((), |health| health.failure = failure));
             return Ok(false);
         }
-        let limits = qos::container_limits(&self.granted, &wanted);
+        let limits = self.limits(name, &wanted);
         if let Some(limit) = limits.memory_bytes.filter(|_| is_running) {
             let usage = self.kubelet.runtime.usage(self.uid(), false).await?.containers;
             let used = usage.iter().find(|own| own.state.id == state.id).map_or(0, |own| own.usage.working_set_bytes);

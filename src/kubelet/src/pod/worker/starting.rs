@@ -4,16 +4,17 @@ use std::time::Duration;
 
 use anyhow::Context;
 use coracle_api::access::OrEmpty;
-use coracle_api::types::core::v1::{Container, ContainerPort};
-use coracle_api::{placement, time};
-use coracle_host::pod_network::HostPort;
+use coracle_api::json::Json;
+use coracle_api::types::core::v1::Container;
+use coracle_api::{Key, Resource, time};
+use coracle_client::{Request, Verb};
 use coracle_host::tasks::back_off;
 use coracle_image::Image;
-use coracle_runtime::{ContainerConfig, ContainerLabels, ContainerState, SandboxConfig};
+use coracle_runtime::{ContainerConfig, ContainerLabels, ContainerState};
 
 use super::Worker;
 use crate::pod::environment::Sources;
-use crate::pod::{Setback, container, containers, etc, files, sysctls, unenforced};
+use crate::pod::{Setback, container, containers, files, sandbox, unenforced};
 use crate::qos;
 
 /// A failed start: its reason, as a status or an event names it, and its cause.
@@ -49,34 +50,26 @@ impl Worker {
         self.volumes.sync(&sources, &self.ephemeral, is_running).await
     }
 
-    pub(super) async fn run_sandbox(&mut self) -> anyhow::Result<()> {
-        self.limit_pod(qos::pod_limits(&self.granted, &self.kubelet.config.settings)).await?;
-        self.weigh_classes().await?;
-        let (spec, node) = (self.pod.spec.or_empty(), &self.kubelet.config);
-        let forwarded = |port: &ContainerPort| {
-            Some(HostPort {
-                address: placement::host_address(port),
-                protocol: port.protocol.or_empty().to_lowercase(),
-                port: port.host_port?.try_into().ok()?,
-                container_port: port.container_port.try_into().ok()?,
-            })
+    async fn handler(&self) -> anyhow::Result<String> {
+        let Some(name) = &self.pod.spec.or_empty().runtime_class_name else { return Ok(String::new()) };
+        let request = Request::new(Resource::named("node.k8s.io/v1", "runtimeclasses"), &Key::cluster(name), Verb::Get);
+        let class =
+            self.kubelet.client.call(request).await.with_context(|| format!("cannot get the RuntimeClass {name:?}"))?;
+        Ok(class.value()["handler"].text().into())
+    }
+
+    pub(super) async fn run_sandbox(&mut self) -> Result<(), Failure> {
+        let plugins = self.kubelet.plugins.clone();
+        plugins.prepare_claims(&self.pod).await.map_err(|error| ("FailedPrepareDynamicResources", error))?;
+        plugins.allocate_devices(&self.pod).await.map_err(|error| ("FailedDeviceAllocation", error))?;
+        self.sync_volumes().await.map_err(|error| ("FailedMount", error))?;
+        let run = async {
+            self.limit_pod(qos::pod_limits(&self.granted, &self.kubelet.config.settings)).await?;
+            self.weigh_classes().await?;
+            let config = sandbox::configure(&self.pod, self.handler().await?, &self.kubelet.config)?;
+            self.kubelet.runtime.run_sandbox(config).await
         };
-        let config = SandboxConfig {
-            id: self.uid().to_owned(),
-            hostname: etc::hostname(&self.pod, node)?,
-            host_network: spec.host_network == Some(true),
-            host_pid: spec.host_pid == Some(true),
-            host_ipc: spec.host_ipc == Some(true),
-            shared_pid: spec.share_process_namespace == Some(true),
-            own_users: spec.host_users == Some(false),
-            host_ports: placement::host_ports(spec)
-                .filter(|_| spec.host_network != Some(true))
-                .filter_map(forwarded)
-                .collect(),
-            sysctls: sysctls::of(&self.pod, &node.settings.allowed_unsafe_sysctls)?,
-            cgroup: qos::cgroup(&self.pod, &self.kubelet.config.settings),
-        };
-        self.kubelet.runtime.run_sandbox(config).await
+        run.await.map_err(|error| ("FailedCreatePodSandBox", error))
     }
 
     pub(super) fn newest(&self, container: &str) -> Option<ContainerState> {
@@ -97,7 +90,11 @@ impl Worker {
                 .with_context(|| format!("the target container {name:?} has not started"))
         };
         let target = containers::target_of(&self.pod, &container.name).map(id_of).transpose()?;
-        Ok(ContainerConfig { target, ..container::configure(&sources, &self.volumes, container, labels, image).await? })
+        let limits = self.limits(&container.name, containers::resources(&self.granted, &container.name));
+        let usual = container::configure(&sources, &self.volumes, container, labels, image).await?;
+        let mut config = ContainerConfig { target, limits, ..usual };
+        self.kubelet.plugins.equip(self.uid(), container, &mut config);
+        Ok(config)
     }
 
     pub(super) async fn start(&mut self, labels: ContainerLabels) -> Result<(), Failure> {
@@ -107,16 +104,21 @@ impl Worker {
         let Some(image) = self.image(&container).await? else { return Ok(()) };
         let config =
             self.configure(&container, labels, image).await.map_err(|error| ("CreateContainerConfigError", error))?;
-        self.kubelet
-            .runtime
-            .start_container(self.uid(), config)
+        let (kubelet, handler) = (&self.kubelet, self.sandbox.borrow().handler.clone());
+        kubelet
+            .plugins
+            .ready_devices(self.uid(), &container.name)
             .await
-            .map_err(|error| ("CreateContainerError", error))?;
+            .map_err(|error| ("PreStartHookError", error))?;
+        let start = async {
+            kubelet.runtime.start_container(&sandbox::configure(&self.pod, handler, &kubelet.config)?, config).await
+        };
+        start.await.map_err(|error| ("CreateContainerError", error))?;
         let name = &container.name;
         self.note(name, "Created", format!("Created container: {name}"));
         let Some(state) = self.newest(name) else { return Ok(()) };
         self.sizing.applied.insert(state.id.clone(), containers::resources(&self.granted, name).clone());
-        if let Some(message) = unenforced::of_user(&state.user) {
+        if let Some(message) = state.user.as_ref().and_then(unenforced::of_user) {
             self.warn(name, unenforced::REASON, message);
         }
         if let Err(error) = files::link_log(&self.kubelet.config, self.pod.meta(), &state) {

@@ -153,6 +153,9 @@ fn add_claims(page: &mut Page, kubelet: &Kubelet) {
 pub fn own(kubelet: &Kubelet) -> String {
     let mut page = Page::default();
     add_claims(&mut page, kubelet);
+    for ((name, labels), count) in kubelet.plugins.counters() {
+        page.add(name, &Vec::from_iter(labels.iter().map(|(key, value)| (*key, &**value))), count as f64, None);
+    }
     let sandboxes: Vec<_> = kubelet.workers.lock().values().map(|worker| worker.sandbox.borrow().clone()).collect();
     page.add("kubelet_node_name", &[("node", &kubelet.config.node_name)], 1.0, None);
     page.add("kubelet_running_pods", &[], sandboxes.iter().filter(|sandbox| sandbox.running).count() as f64, None);

@@ -10,6 +10,7 @@ use anyhow::{Context, bail, ensure};
 use libseccomp::{ScmpAction, ScmpArch, ScmpArgCompare, ScmpCompareOp, ScmpFilterContext, ScmpSyscall};
 use parking_lot::Mutex;
 use serde::Deserialize;
+use serde_json::{Value, json};
 
 use crate::{Profile, Security};
 
@@ -79,6 +80,43 @@ impl Condition {
     }
 }
 
+impl Rule {
+    fn is_meant(&self, capabilities: &[String]) -> bool {
+        !self.includes.answers(capabilities).contains(&false) && !self.excludes.answers(capabilities).contains(&true)
+    }
+}
+
+impl Document {
+    /// Beside the machine's own.
+    fn other_architectures(&self) -> impl Iterator<Item = &String> {
+        let is_own = |family: &&ArchitectureFamily| {
+            family.architecture.parse().is_ok_and(|own: ScmpArch| own == ScmpArch::native())
+        };
+        let of_family =
+            self.arch_map.iter().flatten().filter(is_own).flat_map(|it| it.sub_architectures.iter().flatten());
+        of_family.chain(self.architectures.iter().flatten())
+    }
+}
+
+/// For another OCI runtime, which compiles it itself.
+pub fn as_oci(security: &Security, capabilities: &[String]) -> anyhow::Result<Value> {
+    let document = match &security.seccomp {
+        _ if !applies(security) => return Ok(Value::Null),
+        Profile::Local(path) => read(path).with_context(|| format!("cannot load seccomp profile {path:?}"))?,
+        _ => default::document(capabilities),
+    };
+    let argument = |it: &Argument| json!({"index": it.index, "value": it.value, "valueTwo": it.value_two, "op": it.op});
+    let rules = document.syscalls.iter().flatten().filter(|rule| rule.is_meant(capabilities)).map(|rule| {
+        let (names, arguments) =
+            (Vec::from_iter(rule.names.iter().chain(&rule.name)), rule.args.iter().flatten().map(argument));
+        json!({"names": names, "action": rule.action, "errnoRet": rule.errno_ret, "args": Vec::from_iter(arguments)})
+    });
+    Ok(json!({
+        "defaultAction": document.default_action, "defaultErrnoRet": document.default_errno_ret, "flags": document.flags,
+        "architectures": Vec::from_iter(document.other_architectures()), "syscalls": Vec::from_iter(rules),
+    }))
+}
+
 pub fn applies(security: &Security) -> bool {
     !security.privileged && security.seccomp != Profile::Unconfined
 }
@@ -129,20 +167,12 @@ fn comparison(argument: &Argument) -> anyhow::Result<ScmpArgCompare> {
 fn compile(document: &Document, capabilities: &[String]) -> anyhow::Result<Arc<[u8]>> {
     let otherwise = action(&document.default_action, document.default_errno_ret).context("defaultAction")?;
     let mut filter = ScmpFilterContext::new(otherwise)?;
-    let families = document.arch_map.iter().flatten();
-    let own_family =
-        families.filter(|family| family.architecture.parse().is_ok_and(|own: ScmpArch| own == ScmpArch::native()));
-    for name in own_family
-        .flat_map(|family| family.sub_architectures.iter().flatten())
-        .chain(document.architectures.iter().flatten())
-    {
+    for name in document.other_architectures() {
         filter.add_arch(name.parse().with_context(|| format!("the architecture {name:?}"))?)?;
     }
     for rule in document.syscalls.iter().flatten() {
-        let is_meant = !rule.includes.answers(capabilities).contains(&false)
-            && !rule.excludes.answers(capabilities).contains(&true);
         let verdict = action(&rule.action, rule.errno_ret)?;
-        if is_meant && verdict != otherwise {
+        if rule.is_meant(capabilities) && verdict != otherwise {
             add_rule(&mut filter, rule, verdict)?;
         }
     }

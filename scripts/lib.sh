@@ -113,12 +113,12 @@ need_kubelet() {
 
 # The official Python client, gRPC and WebSocket peers, and the linters. Puts their interpreter first on PATH.
 need_python_tools() {
-    if [ ! -e "$tools/python/complete" ] || [ ! -e "$tools/python/bin/kopf" ]; then
+    if [ ! -e "$tools/python/complete" ] || [ ! -e "$tools/python/bin/python-grpc-tools-protoc" ]; then
         need_packages python3 python3-venv
         say "Installing the Python client, kopf, gRPC, ruff and mypy into $tools"
         /usr/bin/python3 -m venv "$tools/python"
         "$tools/python/bin/pip" install -q 'kubernetes==34.*' 'kopf==1.*' 'grpcio-health-checking==1.*' 'websockets>=15' \
-            'ruff==0.17.*' 'mypy==2.*' && touch "$tools/python/complete"
+            'grpcio-tools==1.*' 'ruff==0.17.*' 'mypy==2.*' && touch "$tools/python/complete"
     fi
     PATH=$tools/python/bin:$PATH
 }

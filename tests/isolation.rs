@@ -2,18 +2,16 @@
 
 use serde_json::{Value, json};
 
-use crate::support::pods::{create, event, failure, script, start, status};
-use crate::support::{CORACLE, Cluster, eventually};
+use crate::support::pods::{create, event, failure, start, status};
+use crate::support::{Cluster, eventually};
 
-const WAIT: &str = "trap 'exit 0' TERM; sleep 9999 & wait";
-
-fn secured(context: Value) -> Value {
+pub fn secured(context: Value) -> Value {
     json!({"securityContext": context})
 }
 
 /// A line of `status`, which must be the same for the container's process and an exec's.
 #[track_caller]
-fn of_both(cluster: &Cluster, pod: &str, line: &str) -> String {
+pub fn of_both(cluster: &Cluster, pod: &str, line: &str) -> String {
     cluster.shell(pod, &format!("grep -h ^{line}: /proc/1/status /proc/self/status | cut -f2 | uniq")).ok()
 }
 
@@ -67,56 +65,15 @@ fn a_privileged_container_has_the_nodes_powers_and_devices() {
 }
 
 #[test]
-fn a_container_cannot_overwrite_the_binary() {
+fn users_and_groups_are_as_asked() {
     let cluster = Cluster::with_busybox();
-    let before = std::fs::metadata(CORACLE).unwrap().modified().unwrap();
     start(
         &cluster,
-        "spy",
-        secured(json!({"capabilities": {"add": ["SYS_PTRACE"]}})),
-        json!({"shareProcessNamespace": true}),
+        "member",
+        json!({}),
+        secured(json!({"runAsUser": 7, "runAsGroup": 8, "fsGroup": 9, "supplementalGroups": [10]})),
     );
-    assert_eq!(cluster.shell("spy", "cut -c-7 /proc/1/comm").ok(), "coracle");
-    cluster.shell("spy", "touch /proc/1/exe").fails_with(&["Read-only"]);
-    assert_eq!(std::fs::metadata(CORACLE).unwrap().modified().unwrap(), before);
-}
-
-#[test]
-fn a_pod_with_its_own_users_is_nobody_on_the_node() {
-    let cluster = Cluster::with_busybox();
-    let mut container = script(&format!("echo first > /data/file; {WAIT}"));
-    container["volumeMounts"] = json!([{"name": "data", "mountPath": "/data"}]);
-    let spec = json!({"hostUsers": false, "volumes": [{"name": "data", "emptyDir": {}}]});
-    let first_ids = ["one", "two"].map(|name| {
-        start(&cluster, name, container.clone(), spec.clone());
-        let map = cluster.shell(name, "cat /proc/1/uid_map /proc/self/uid_map | uniq").ok();
-        let [0, first, 65536] = map.split_whitespace().map(|id| id.parse().unwrap()).collect::<Vec<u32>>()[..] else {
-            panic!("{map}")
-        };
-        first
-    });
-    assert!(first_ids[0] > 65535 && first_ids[0] != first_ids[1], "{first_ids:?}");
-    let owners =
-        "echo more >> /data/file; touch /bin/new; id -u; stat -c %u /bin/busybox /bin/new /data/file /etc/hosts";
-    assert_eq!(cluster.shell("one", owners).ok(), "0\n0\n0\n0\n0");
-    assert_eq!(of_both(&cluster, "one", "CapEff"), "00000000a80425fb");
-}
-
-#[test]
-fn users_and_groups_are_as_asked_and_reported() {
-    let cluster = Cluster::with_busybox();
-    let context = json!({"runAsUser": 7, "runAsGroup": 8, "fsGroup": 9, "supplementalGroups": [10], "supplementalGroupsPolicy": "Strict"});
-    start(&cluster, "member", json!({}), secured(context));
-    assert_eq!(of_both(&cluster, "member", "Groups"), "8 9 10");
-    assert_eq!(
-        status(&cluster, "member", "/user/linux"),
-        json!({"uid": 7, "gid": 8, "supplementalGroups": [8, 9, 10]})
-    );
-    assert_eq!(
-        cluster.shell("member", "stat -Lc '%u %g %a' /var/run/secrets/kubernetes.io/serviceaccount/token").ok(),
-        "7 9 640"
-    );
-
+    assert_eq!([of_both(&cluster, "member", "Uid"), of_both(&cluster, "member", "Groups")], ["7", "8 9 10"]);
     create(&cluster, "root", secured(json!({"runAsNonRoot": true})), json!({}));
     eventually("it is refused", || {
         (status(&cluster, "root", "/state/waiting/reason") == "CreateContainerConfigError").then_some(())

@@ -57,9 +57,14 @@ fn a_host_port_leads_to_its_pod_and_is_given_to_one_only() {
 #[test]
 fn logs_lie_where_shippers_look_and_are_rotated() {
     let cluster = Cluster::with_kubelet(&["container-log-max-size=4Ki", "container-log-max-files=3"]);
-    let chatty =
-        script("for i in $(seq 40); do seq 50; usleep 20000; done; echo last; trap 'exit 0' TERM; sleep 9999 & wait");
+    let chatty = script(
+        "until [ -e /tmp/enough ]; do seq 50; usleep 20000; done; while :; do echo last; sleep 1; done & trap 'exit 0' TERM; sleep 9999 & wait",
+    );
     start(&cluster, "chatty", chatty, json!({}));
+    eventually("there are three files", || {
+        cluster.on_node("ls /var/log/pods/*/main").contains("0.log.2").then_some(())
+    });
+    cluster.shell("chatty", "sleep 3; touch /tmp/enough").ok();
     let newest = || cluster.on_node("tail -1 /var/log/containers/chatty_default_main-*.log || true");
     eventually("the last line is there", || newest().ends_with(" stdout F last").then_some(()));
     assert_eq!(cluster.on_node("ls /var/log/pods/default_chatty_*/main"), "0.log\n0.log.1\n0.log.2");

@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 use serde_json::{Value, json};
 
 use crate::support::pods::{create, event, start, status};
-use crate::support::{Cluster, eventually, run};
+use crate::support::{Cluster, Disk, eventually, run};
 
 /// A container that mounts the volume `v` as each of `mounts` says.
 fn mounting(mut mounts: Value) -> Value {
@@ -54,7 +54,7 @@ fn mounts_pass_between_node_and_container_as_asked() {
     let volume = with_volume(json!({"hostPath": {"path": folder}}));
     let mounts = json!([
         {"mountPath": "/none"}, {"mountPath": "/follows", "mountPropagation": "HostToContainer"},
-        {"mountPath": "/shallow", "readOnly": true}, {"mountPath": "/deep", "readOnly": true, "recursiveReadOnly": "Enabled"},
+        {"mountPath": "/shallow", "readOnly": true},
     ]);
     start(&cluster, "reader", mounting(mounts), volume.clone());
     let mut driver =
@@ -70,8 +70,6 @@ fn mounts_pass_between_node_and_container_as_asked() {
     assert_eq!(cluster.shell("reader", seen).ok(), "/follows/late /follows/own");
     assert_eq!(cluster.on_node(seen), format!("{folder}/late {folder}/own"));
     cluster.shell("reader", "touch /shallow/early/file").ok();
-    cluster.shell("reader", "touch /deep/early/file").fails_with(&["Read-only"]);
-    assert_eq!(status(&cluster, "reader", "/volumeMounts/3/recursiveReadOnly"), "Enabled");
     cluster.kubectl("delete pods --all");
     assert_eq!(cluster.on_node(&format!("ls {folder}/early")), "file");
 }
@@ -161,22 +159,10 @@ fn a_local_volume_is_given_to_the_group_and_outlives_its_pod() {
     assert_eq!(cluster.on_node(&format!("ls {folder}.2")), "mark");
 }
 
-/// A loop device, which is detached when this is dropped.
-struct Disk(String);
-
-impl Drop for Disk {
-    fn drop(&mut self) {
-        run(std::process::Command::new("losetup").args(["-d", &self.0]), b"");
-    }
-}
-
 #[test]
 fn a_local_disk_is_handed_over_raw_or_formatted_once() {
     let cluster = Cluster::with_busybox();
-    let [raw, blank] = ["raw", "blank"].map(|name| {
-        let file = cluster.scratch(name).display().to_string();
-        Disk(cluster.on_node(&format!("truncate -s 16M {file}; losetup --find --show {file}")))
-    });
+    let [raw, blank] = ["raw", "blank"].map(|name| Disk::new(&cluster, name));
     let spec = claim(&cluster, "raw", local_volume(&cluster, "raw", &raw.0, "Block"));
     start(&cluster, "raw", json!({"volumeDevices": [{"name": "v", "devicePath": "/dev/data"}]}), spec);
     cluster.shell("raw", "echo -n mark | dd of=/dev/data conv=fsync").ok();

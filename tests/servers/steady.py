@@ -8,6 +8,8 @@ import threading
 import time
 
 from kubernetes import client, config, watch
+from kubernetes.client import ApiException
+from urllib3.exceptions import HTTPError
 
 acknowledged, watched, done = [], [], threading.Event()
 
@@ -28,7 +30,7 @@ def write(address):
         try:
             made = api.create_namespaced_config_map("default", {"metadata": metadata}, _request_timeout=3)
             acknowledged.append(f"{made.metadata.name}@{made.metadata.resource_version}")
-        except Exception:
+        except (ApiException, HTTPError):
             time.sleep(0.3)
 
 
@@ -41,7 +43,7 @@ def follow(addresses, revision):
             for event in stream(connect(address).list_namespaced_config_map, "default", **options, _request_timeout=3):
                 revision = event["object"].metadata.resource_version
                 watched.append(f"{event['object'].metadata.name}@{revision}")
-        except Exception:
+        except (ApiException, HTTPError):
             time.sleep(0.1)
 
 

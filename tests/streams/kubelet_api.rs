@@ -53,7 +53,11 @@ fn the_figures_show_what_a_container_consumes() {
     start(&cluster, "box", &[], script);
     eventually("it has written", || (cluster.kubectl("logs box") == "ready").then_some(()));
     let get = |path: &str| cluster.kubectl(&format!("get --raw /api/v1/nodes/test/proxy/{path}"));
-    let summary: Value = serde_json::from_str(&get("stats/summary")).unwrap();
+    // A CRI runtime measures layers only now and then.
+    let summary = eventually("the layer is measured", || {
+        let summary: Value = serde_json::from_str(&get("stats/summary")).unwrap();
+        (summary["pods"][0]["containers"][0]["rootfs"]["usedBytes"].as_u64() >= Some(8 << 20)).then_some(summary)
+    });
     let mebibytes = |pointer: &str| summary.pointer(pointer).and_then(Value::as_u64).expect(pointer) >> 20;
     assert_eq!(summary["pods"][0]["podRef"]["name"], "box");
     assert_eq!(

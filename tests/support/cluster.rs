@@ -4,7 +4,7 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{CORACLE, Host, Outcome, PATIENCE, Person, Request, images, run};
+use super::{CORACLE, Host, Outcome, PATIENCE, Person, Request, foreign, images, run};
 
 /// A dev cluster, which is removed when this is dropped. It is offline, unless it has a [`Host`] of its own.
 pub struct Cluster {
@@ -20,6 +20,7 @@ impl Cluster {
     pub fn up(flags: &[&str]) -> Self {
         let cluster = Self::unstarted();
         cluster.dev(&[&["up", Self::NAME, "--offline"], flags].concat()).ok();
+        foreign::fit(&cluster, flags);
         cluster
     }
 
@@ -166,8 +167,11 @@ impl Cluster {
 
     /// Ends every process of a further machine at once.
     pub fn cut_power(&self, name: &str) {
-        let holder = nix::unistd::Pid::from_raw(self.machine_settings(name)["holder"].as_i64().unwrap() as i32);
-        nix::sys::signal::kill(holder, nix::sys::signal::SIGKILL).unwrap();
+        kill_holder(&self.machine_settings(name));
+    }
+
+    pub fn cut_own_power(&self) {
+        kill_holder(&self.settings());
     }
 
     pub fn machine_folder(&self, name: &str) -> PathBuf {
@@ -187,10 +191,16 @@ impl Cluster {
     }
 }
 
+fn kill_holder(settings: &Value) {
+    let holder = nix::unistd::Pid::from_raw(settings["holder"].as_i64().unwrap() as i32);
+    nix::sys::signal::kill(holder, nix::sys::signal::SIGKILL).unwrap();
+}
+
 impl Drop for Cluster {
     fn drop(&mut self) {
         if std::thread::panicking() {
             eprintln!("The daemon's log:\n{}", self.dev(&["logs", Self::NAME]).stdout);
+            eprintln!("The events:\n{}", self.try_kubectl("events --request-timeout=5s", "").stdout);
             for machine in std::fs::read_dir(self.folder().join("machines")).into_iter().flatten().flatten() {
                 let log = std::fs::read_to_string(machine.path().join("log")).unwrap_or_default();
                 eprintln!("That of {}:\n{log}", machine.file_name().display());

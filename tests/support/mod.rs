@@ -76,3 +76,19 @@ impl Drop for Background {
         self.0.wait().ok();
     }
 }
+
+/// A loop device, which is detached when this is dropped.
+pub struct Disk(pub String);
+
+impl Disk {
+    pub fn new(cluster: &Cluster, name: &str) -> Self {
+        let file = cluster.scratch(name).display().to_string();
+        Self(cluster.on_node(&format!("truncate -s 16M {file}; losetup --find --show {file}")))
+    }
+}
+
+impl Drop for Disk {
+    fn drop(&mut self) {
+        run(Command::new("losetup").args(["-d", &self.0]), b"");
+    }
+}

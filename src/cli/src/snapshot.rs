@@ -142,7 +142,11 @@ fn restore(options: &server::Options, folder: &Path, file: Option<PathBuf>) -> a
     datastore::mark(options)?;
     let kept = staged::install(&own)?.map(|kept| format!(" What they replace is in {}.", kept.display()));
     let (count, created) = (snapshot.header.objects, time::format(snapshot.header.created));
-    crate::print(format!("Restored {count} objects of {created}.{} Start the server.\n", kept.unwrap_or_default()))
+    let store = if options.datastore.is_etcd() { "etcd" } else { "this server's own store" };
+    crate::print(format!(
+        "Restored {count} objects of {created} into {store}.{} Start the server.\n",
+        kept.unwrap_or_default()
+    ))
 }
 
 /// Puts the server's new files into `draft`, and the objects there or into etcd.
@@ -156,7 +160,11 @@ async fn fill(options: &server::Options, snapshot: &Snapshot, draft: &Path) -> a
     // Only the token of the cluster that is there may replace it.
     let secret = server::cluster_secret(options)?;
     let (is_occupied, used_there) = (etcd.read_shared(&secret).await?.is_some(), etcd.last_revision().await?);
-    if is_occupied && let Ok(store) = etcd.open(datastore::keyring(options)?, &Default::default()).await {
+    let cannot_save =
+        |why: &_| eprintln!("coracle: warning: what etcd holds cannot be read here, so no copy is kept: {why:#}");
+    if is_occupied
+        && let Ok(store) = etcd.open(datastore::keyring(options)?, &Default::default()).await.inspect_err(cannot_save)
+    {
         let (folder, authorities) = (options.snapshot_folder(), datastore::read_authorities(&options.tls_folder())?);
         files::create_folder(&folder, 0o700)?;
         let path = folder.join(format!("replaced-{}.snapshot", time::now().as_second()));

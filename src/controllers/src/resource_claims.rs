@@ -155,3 +155,29 @@ impl Controller for ResourceClaims {
         pod.map(|pod| plan_pod(&pod, snapshot)).unwrap_or_default().then(of_claim)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn a_pods_claim_is_made_once_and_freed_when_the_pod_is_done() {
+        let spec = json!({"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "t"}], "nodeName": "n"});
+        let (mut world, pod) = (World::new(&[object("v1/Pod/p", json!({"spec": spec}))]), Key::new("ns", "p"));
+        assert_eq!(world.settle(&ResourceClaims, &pod).events[0].reason, "FailedResourceClaimCreation");
+        world.objects.push(object("resource.k8s.io/v1/ResourceClaimTemplate/t", json!({"spec": {"spec": {}}})));
+        world.settle(&ResourceClaims, &pod);
+        assert_eq!(world.names("ResourceClaim"), ["p-gpu-1"]);
+
+        let allocated =
+            json!({"metadata": {"finalizers": [CLAIM_FINALIZER]}, "status": {"allocation": {"devices": {}}}});
+        world.edit("ResourceClaim", "", allocated);
+        world.settle(&ResourceClaims, &pod);
+        world.settle(&ResourceClaims, &pod.sibling("p-gpu-1"));
+        assert_eq!(world.all("ResourceClaim")[0]["status"]["reservedFor"][0]["uid"], "p");
+        world.edit("Pod", "", json!({"status": {"phase": "Succeeded"}}));
+        world.settle(&ResourceClaims, &pod.sibling("p-gpu-1"));
+        assert!(world.names("ResourceClaim").is_empty());
+    }
+}

@@ -95,6 +95,19 @@ impl Links {
         request.execute().await.with_context(|| format!("cannot add the address {address}"))
     }
 
+    pub async fn delete_address(&self, link: u32, address: IpAddr) -> anyhow::Result<()> {
+        let listed = self.0.address().get().set_link_index_filter(link).set_address_filter(address).execute();
+        for message in listed.try_collect::<Vec<_>>().await? {
+            self.0
+                .address()
+                .del(message)
+                .execute()
+                .await
+                .with_context(|| format!("cannot delete the address {address}"))?;
+        }
+        Ok(())
+    }
+
     /// Routes `to` straight out of `link`, or through `gateway` on it.
     pub async fn add_route(&self, link: u32, to: IpNet, gateway: Option<IpAddr>) -> anyhow::Result<()> {
         let route = route(link, to)?;

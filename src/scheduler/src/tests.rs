@@ -12,7 +12,7 @@ fn with(mut object: Value, patch: Value) -> Value {
     object
 }
 
-fn object(api_version: &str, kind: &str, key: &str, rest: Value) -> Value {
+pub fn object(api_version: &str, kind: &str, key: &str, rest: Value) -> Value {
     let (namespace, name) = key.split_once('/').unwrap_or(("", key));
     with(
         json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "namespace": namespace, "uid": name}}),
@@ -31,12 +31,12 @@ fn node(name: &str, cpu: &str, spec: Value) -> Value {
     )
 }
 
-fn nodes(names: &[&str]) -> Vec<Value> {
+pub fn nodes(names: &[&str]) -> Vec<Value> {
     names.iter().map(|name| node(name, "2", json!({}))).collect()
 }
 
 /// Its label `app` is its name without digits.
-fn pod(name: &str, cpu: &str, spec: Value) -> Value {
+pub fn pod(name: &str, cpu: &str, spec: Value) -> Value {
     let base = json!({"schedulerName": NAME, "containers": [{"name": "c", "resources": {"requests": {"cpu": cpu}}}]});
     let labels = json!({"app": name.trim_end_matches(char::is_numeric)});
     object("v1", "Pod", &format!("ns/{name}"), json!({"metadata": {"labels": labels}, "spec": with(base, spec)}))

@@ -1,5 +1,7 @@
 //! The client's side, for the streaming server of a CRI runtime. It speaks SPDY, since there only that can close stdin.
 
+use std::io;
+
 use axum::body::Body;
 use axum::http::{Request, StatusCode, Uri, header};
 use bytes::BytesMut;
@@ -8,7 +10,8 @@ use coracle_api::json::Json;
 use coracle_host::session::{Input, Output, Session, Socket, Streams};
 use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncReadExt;
+use tokio_util::io::StreamReader;
 
 use crate::connection::{CHUNK, Connection, SPDY, SPDY_PROTOCOL};
 use crate::spdy::{self, End, Event, StreamId};
@@ -124,15 +127,15 @@ pub async fn command(url: &str, streams: Streams) -> Result<Session, Status> {
     Ok(session)
 }
 
-/// A port that refuses shows only as a connection that ends at once.
+/// A port that refuses shows only later, as an error of the first read.
 pub async fn forward(url: &str, port: u16) -> Result<Socket, Status> {
     let mut end = connect(url, "portforward.k8s.io").await?;
     let mut early =
         open(&mut end, &[(ERROR, "error"), (DATA, "data")], &[("port", &port.to_string()), ("requestid", "0")])
             .await?
             .into_iter();
-    let ((near, far), outgoing) = (tokio::io::duplex(CHUNK), end.outgoing.clone());
-    let (mut source, mut sink) = tokio::io::split(far);
+    let ((upload, mut source), outgoing) = (tokio::io::duplex(CHUNK), end.outgoing.clone());
+    let (sink, mut download) = tokio::sync::mpsc::channel(1);
     let feed = async move {
         let mut buffer = BytesMut::with_capacity(CHUNK);
         while matches!(source.read_buf(&mut buffer).await, Ok(1..))
@@ -143,20 +146,34 @@ pub async fn forward(url: &str, port: u16) -> Result<Socket, Status> {
         outgoing.send(spdy::finish(DATA)).await.ok();
         std::future::pending::<()>().await
     };
+    let closed = sink.clone();
     let drain = async move {
+        let mut has_answered = false;
         while let Some(event) = match early.next() {
             None => end.next().await,
             some => some,
         } {
             match event {
-                Event::Data(DATA, data) if sink.write_all(&data).await.is_err() => break,
-                Event::Finish(DATA) | Event::Reset(DATA) => break,
+                Event::Data(DATA, data) => has_answered = sink.send(Ok(data)).await.is_ok(),
+                Event::Data(ERROR, why) if !has_answered => {
+                    let why = String::from_utf8_lossy(&why).into_owned();
+                    sink.send(Err(io::Error::new(io::ErrorKind::ConnectionRefused, why))).await.ok();
+                }
+                // A runtime may end the data before it says why there was none.
+                Event::Finish(DATA) if !has_answered => {}
+                Event::Finish(DATA) | Event::Reset(_) => break,
+                Event::Finish(ERROR) if !has_answered => break,
                 _ => {}
             }
         }
     };
-    tokio::spawn(async {
-        futures::future::select(Box::pin(feed), Box::pin(drain)).await;
+    tokio::spawn(async move {
+        tokio::select! {
+            () = drain => {}
+            () = feed => {}
+            () = closed.closed() => {}
+        }
     });
-    Ok(Box::new(near))
+    let download = StreamReader::new(futures::stream::poll_fn(move |context| download.poll_recv(context)));
+    Ok(Box::new(tokio::io::join(download, upload)))
 }

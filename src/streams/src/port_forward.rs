@@ -189,12 +189,13 @@ async fn carry(
     data: &Outlet,
     errors: &Outlet,
 ) -> Option<()> {
+    let refuse = async |why: String| {
+        errors.send(format!("error forwarding port {port}: {why}").as_bytes()).await?;
+        data.finish().await
+    };
     let (mut source, mut sink) = match dial(port).await {
         Ok(socket) => tokio::io::split(socket),
-        Err(why) => {
-            errors.send(format!("error forwarding port {port}: {}", why.message).as_bytes()).await?;
-            return data.finish().await;
-        }
+        Err(why) => return refuse(why.message.to_string()).await,
     };
     let to_pod = async {
         while let Some(payload) = upload.recv().await {
@@ -207,8 +208,14 @@ async fn carry(
     };
     let to_client = async {
         let mut buffer = vec![0; CHUNK];
-        while let Ok(count @ 1..) = source.read(&mut buffer).await {
-            data.send(&buffer[..count]).await?;
+        loop {
+            match source.read(&mut buffer).await {
+                Ok(count @ 1..) => data.send(&buffer[..count]).await?,
+                Err(why) if why.kind() == std::io::ErrorKind::ConnectionRefused => {
+                    return refuse(why.to_string()).await;
+                }
+                _ => break,
+            }
         }
         data.finish().await?;
         sleep(AFTER_POD_ENDS).await;

@@ -151,7 +151,7 @@ pub async fn open(
     };
     ensure!(
         is_marked || !options.store_folder().exists(),
-        "this server has a cluster in its own store. To move it, run `coracle snapshot save` without --datastore-endpoint, and `coracle snapshot restore` with it"
+        "this server has a cluster in its own store. To move it, run `coracle snapshot save`, put datastore-endpoint into config.yaml, and run `coracle snapshot restore`"
     );
     loop {
         if let Some(stored) = etcd.read_shared(secret).await? {

@@ -2,6 +2,7 @@ use coracle_api::Key;
 use coracle_api::json::{Json, lookup};
 use serde_json::{Value, json};
 
+use super::attachments::Attachments;
 use super::claims::Claims;
 use super::ephemeral::EphemeralClaims;
 use super::volumes::Volumes;
@@ -109,4 +110,27 @@ fn a_pod_owns_its_ephemeral_claim() {
     world.settle(&EphemeralClaims, &Key::new("ns", "p"));
     let metadata = &world.all("PersistentVolumeClaim")[0]["metadata"];
     assert_eq!((metadata["name"].text(), &metadata["ownerReferences"]), ("p-tmp", &owned_by(&world.objects[0])));
+}
+
+#[test]
+fn a_volume_moves_to_another_node_only_once_the_first_has_let_go_or_is_long_dead() {
+    let source = json!({"hostPath": null, "csi": {"driver": "d", "volumeHandle": "h"}, "claimRef": {"namespace": "ns", "name": "data"}});
+    let volumes = json!([{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]);
+    let [a, b] = ["a", "b"].map(|name| cluster_object(&format!("v1/Node/{name}"), json!({})));
+    let pod = object("v1/Pod/p", json!({"spec": {"nodeName": "a", "volumes": volumes}}));
+    let (mut world, key) = (World::new(&[volume("v", "1Gi", source), a, b, pod]), Key::default());
+    world.settle(&Attachments, &key);
+    world.edit("VolumeAttachment", "", json!({"status": {"attached": true}}));
+    world.settle(&Attachments, &key);
+    assert_eq!(world.all("Node")[0]["status"]["volumesAttached"][0]["name"], "kubernetes.io/csi/d^h");
+
+    let down = json!([{"type": "Ready", "status": "Unknown", "lastTransitionTime": stamp(0)}]);
+    world.edit("Node", "a", json!({"status": {"volumesInUse": ["kubernetes.io/csi/d^h"], "conditions": down}}));
+    world.edit("Pod", "", json!({"spec": {"nodeName": "b"}}));
+    world.now = 359;
+    assert_eq!(world.settle(&Attachments, &key).events[0].reason, "FailedAttachVolume");
+    assert_eq!(fields(&world, "VolumeAttachment", "spec.nodeName"), ["a"]);
+    world.now = 360;
+    world.settle(&Attachments, &key);
+    assert_eq!(fields(&world, "VolumeAttachment", "spec.nodeName"), ["b"]);
 }

@@ -1,6 +1,6 @@
 //! Removes pulled images that no pod uses.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -77,18 +77,22 @@ pub async fn reclaim(kubelet: &Kubelet) -> anyhow::Result<u64> {
 /// The images that may go, least recently used first.
 async fn unused(kubelet: &Kubelet) -> anyhow::Result<Vec<Record>> {
     let mut records = kubelet.runtime.images().await?;
+    let state_of = |id: String| {
+        let state = kubelet.runtime.watch(&id).borrow().clone();
+        (id, state)
+    };
+    let sandboxes = HashMap::<_, _>::from_iter(kubelet.runtime.sandboxes().into_iter().map(state_of));
     // With its handler, if that is known yet.
     let mut used = HashSet::<(String, Option<String>)>::new();
     for pod in kubelet.pods().iter().filter(|pod| !coracle_api::pod::is_finished(pod)) {
         let spec = pod.object.value()["spec"].take();
         let lists = ["containers", "initContainers", "ephemeralContainers"].map(|list| spec[list].items());
         let names = lists.into_iter().flatten().filter_map(|it| it["image"].text().parse::<ImageName>().ok());
-        let state = kubelet.workers.lock().get(&pod.meta().uid).map(|worker| worker.sandbox.borrow().clone());
-        let handler = state.filter(|state| state.generation > 0).map(|state| state.handler);
+        let state = sandboxes.get(&pod.meta().uid).filter(|state| state.generation > 0);
+        let handler = state.map(|state| state.handler.clone());
         used.extend(names.map(|name| (name.to_string(), handler.clone())));
     }
-    for sandbox in kubelet.runtime.sandboxes() {
-        let SandboxState { containers, handler, .. } = kubelet.runtime.watch(&sandbox).borrow().clone();
+    for SandboxState { containers, handler, .. } in sandboxes.into_values() {
         used.extend(
             containers.into_iter().filter(|it| it.exit.is_none()).map(|it| (it.labels.image_id, Some(handler.clone()))),
         );

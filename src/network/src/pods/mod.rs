@@ -54,7 +54,12 @@ impl PodRanges {
             host::enable_forwarding(Family::of(gateway))?;
             own.push(if self.is_foreign { gateway.into() } else { IpNet::new(gateway, range.prefix_len())? });
         }
-        links.add_dead_end(NODE_LINK, &own).await.map(drop)
+        let link = links.add_dead_end(NODE_LINK, &own).await?;
+        // One that is left from the built-in network would hide the plug-ins' route.
+        for range in self.node.iter().filter(|_| self.is_foreign) {
+            links.delete_address(link, nth_address(*range, 1)).await?;
+        }
+        Ok(())
     }
 }
 

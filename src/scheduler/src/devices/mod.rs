@@ -2,6 +2,8 @@
 
 mod inventory;
 mod search;
+#[cfg(test)]
+mod tests;
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashSet;

@@ -256,7 +256,10 @@ pub async fn set_up_persistent(
 
 /// Once the driver's controller has grown the volume and left the rest to the node.
 async fn expand(sources: &Sources<'_>, own: &Persistent<'_>, volume: &Volume) -> anyhow::Result<()> {
-    let (size, status) = (volume::capacity(own.volume), own.claim.status.or_empty());
+    let status = own.claim.status.or_empty();
+    // The claim's change may be heard before the volume's.
+    let size = volume::capacity(own.volume)
+        .max(pod::amounts(&status.allocated_resources).remove("storage").unwrap_or_default());
     let is_waiting = status.conditions.or_empty().iter().any(|it| it.type_ == "FileSystemResizePending")
         || status.allocated_resource_statuses.or_empty().get("storage").is_some_and(|it| it.starts_with("NodeResize"));
     if !is_waiting || volume.read_only || pod::amounts(&status.capacity).get("storage") >= Some(&size) {

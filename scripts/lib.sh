@@ -80,6 +80,12 @@ need_helm() {
     tar -xzf "$tools/official/helm.tar.gz" -C "$tools/official" --strip-components=1 && link_tool "$tools/official/helm"
 }
 
+need_registry() {
+    ! command -v docker-registry >/dev/null || return 0
+    unpack_package registry docker-registry
+    link_tool "$tools/registry/usr/bin/docker-registry"
+}
+
 # Debian 12 has only 3.4, which is too old but serves to test that.
 need_etcd() {
     unpack_package old-etcd etcd-server

@@ -2,11 +2,14 @@
 
 import argparse
 import json
+import os
 import re
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
+from collections.abc import Callable
 from http.client import HTTPSConnection
 
 from bench_api import connect, send
@@ -69,9 +72,18 @@ def print_rates(api: HTTPSConnection, seconds: int) -> None:
     load, duration = Load(api), f"--duration={seconds}"
     load.add(LISTED)
     name = json.loads(send(api, "GET", f"{CONFIG_MAPS}?limit=2"))["items"][-1]["metadata"]["name"]
-    print(load.run(f"/{name}", CONNECTIONS, duration) / seconds)
-    print(load.run("", LISTERS, duration) / seconds)
-    print(load.create(CONNECTIONS, duration) / seconds)
+    loads: dict[str, Callable[[], int]] = {
+        "gets": lambda: load.run(f"/{name}", CONNECTIONS, duration),
+        "lists": lambda: load.run("", LISTERS, duration),
+        "creates": lambda: load.create(CONNECTIONS, duration),
+    }
+    for title, run in loads.items():
+        before = os.times()
+        print(run() / seconds)
+        after = os.times()
+        used = after.children_user + after.children_system - before.children_user - before.children_system
+        # It has one thread, so near 100% the figure is its own limit.
+        print(f"{title}: h2load took {used / seconds:.0%} of a core", file=sys.stderr)
 
 
 def list_seconds(api: HTTPSConnection, count: int) -> float:

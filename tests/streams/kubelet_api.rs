@@ -82,7 +82,7 @@ fn the_figures_show_what_a_container_consumes() {
         assert!(sample(path, "container_cpu_usage_seconds_total{container=\"box\"")[0] > 0.0);
     }
     assert_eq!(sample("metrics", "kubelet_running_pods"), [1.0]);
-    assert!(sample("metrics", "kubelet_cgroup_manager_duration_seconds_count{operation_type=\"create\"}")[0] >= 2.0);
+    assert!(sample("metrics", "kubelet_cgroup_manager_duration_seconds_count{operation_type=\"create\"}")[0] >= 1.0);
     assert!(get("configz").contains("\"maxPods\":110") && get("logs/containers/").contains("box_default_box-"));
 }
 

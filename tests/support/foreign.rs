@@ -18,7 +18,7 @@ pub fn ctr(cluster: &Cluster, words: &str) -> String {
 pub fn make_run_private(cluster: &Cluster) {
     cluster.on_node(
         "for folder in /run /var/lib/cni; do
-            grep -q ^own.$folder /proc/mounts || { mkdir -p $folder; mount -t tmpfs own $folder; }
+            grep -q ^apart.$folder /proc/mounts || { mkdir -p $folder; mount -t tmpfs apart $folder; }
         done",
     );
 }

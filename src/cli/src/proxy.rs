@@ -1,6 +1,6 @@
 //! `coracle proxy`: the Service proxy as a process of its own, which can do with fewer privileges than a server.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::path::PathBuf;
 
 use anyhow::Context;
@@ -10,7 +10,7 @@ use coracle_api::{Key, Typed};
 use coracle_client::{Caches, Client, Request, Verb};
 use coracle_host::tasks::Tasks;
 use coracle_network::nft::Monitor;
-use coracle_network::{Family, host, nth_address, proxy};
+use coracle_network::{Family, PodRanges, host, proxy};
 use coracle_remote::Remote;
 use ipnet::IpNet;
 
@@ -60,7 +60,7 @@ async fn serve(options: Options, tasks: &Tasks) -> anyhow::Result<()> {
         .with_context(|| format!("cannot read the node {node_name:?}; check --kubeconfig and --node-name"))?
         .value();
 
-    // The built-in DNS listens on the first address of the node's pod range.
+    // The built-in DNS listens on the node's address among its pods.
     let key = network::dns_service();
     let (services, _) = client
         .list(Service::resource(), &format!("metadata.namespace={},metadata.name={}", key.namespace, key.name))
@@ -68,7 +68,7 @@ async fn serve(options: Options, tasks: &Tasks) -> anyhow::Result<()> {
     let port = services
         .first()
         .and_then(|it| it.value()["metadata"]["annotations"][network::DNS_PORT_ANNOTATION].text().parse().ok());
-    let gateway = node["spec"]["podCIDR"].text().parse().ok().map(|range| nth_address(range, 1));
+    let gateway = node["spec"]["podCIDR"].text().parse().ok().map(gateway);
     let node_services = Vec::from_iter(gateway.zip(port).map(|(gateway, port)| (key, SocketAddr::new(gateway, port))));
 
     let (config, monitor) =
@@ -77,4 +77,11 @@ async fn serve(options: Options, tasks: &Tasks) -> anyhow::Result<()> {
     monitor.start(tasks);
     tracing::info!("the proxy is up and running");
     std::future::pending().await
+}
+
+/// Only a node with the user's CNI plug-ins has the foreign one.
+fn gateway(range: IpNet) -> IpAddr {
+    let [foreign, own] =
+        [true, false].map(|is_foreign| PodRanges { cluster: Vec::new(), node: vec![range], is_foreign }.gateways()[0]);
+    if UdpSocket::bind((foreign, 0)).is_ok() { foreign } else { own }
 }

@@ -55,9 +55,9 @@ impl PodRanges {
             own.push(if self.is_foreign { gateway.into() } else { IpNet::new(gateway, range.prefix_len())? });
         }
         let link = links.add_dead_end(NODE_LINK, &own).await?;
-        // One that is left from the built-in network would hide the plug-ins' route.
-        for range in self.node.iter().filter(|_| self.is_foreign) {
-            links.delete_address(link, nth_address(*range, 1)).await?;
+        // One that is left from the other kind of network could hide the plug-ins' route.
+        for gateway in (Self { is_foreign: !self.is_foreign, ..self.clone() }).gateways() {
+            links.delete_address(link, gateway).await?;
         }
         Ok(())
     }

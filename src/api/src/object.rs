@@ -193,12 +193,15 @@ impl Object {
     pub fn selectable(&self, resource: &Resource, index: usize) -> &str {
         let values = self.selectable.get_or_init(|| {
             let value = self.value();
-            let text = |(_, path)| match json::lookup(&value, path) {
+            let text = |path| match json::lookup(&value, path) {
                 Value::String(text) => text.as_str().into(),
                 Value::Null => schema::zero_text(resource.schema, path).into(),
                 other => other.to_string().into(),
             };
-            resource.selectable_fields().map(text).collect()
+            let first_set = |(_, paths): (_, &'static str)| {
+                paths.split('|').map(text).find(|text: &Box<str>| !text.is_empty()).unwrap_or_default()
+            };
+            resource.selectable_fields().map(first_set).collect()
         });
         values.get(index).map_or("", AsRef::as_ref)
     }

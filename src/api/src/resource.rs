@@ -33,7 +33,8 @@ pub struct Subresource {
     pub schema: Option<&'static Type>,
 }
 
-/// Beside these, every kind has `metadata.name` and `metadata.namespace`. `label=path` renames a field.
+/// Beside these, every kind has `metadata.name` and `metadata.namespace`. `label=path` renames a field; of
+/// `path|path`, the first that is set counts.
 const SELECTABLE: &[(&str, &[&str])] = &[
     (
         "v1/pods",
@@ -60,7 +61,7 @@ const SELECTABLE: &[(&str, &[&str])] = &[
             "involvedObject.fieldPath",
             "reason",
             "reportingComponent",
-            "source=source.component",
+            "source=source.component|reportingComponent",
             "type",
         ],
     ),

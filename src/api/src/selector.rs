@@ -347,4 +347,15 @@ mod tests {
         assert!(seen.deleted);
         assert_eq!(seen.object.value(), pod("", "2").value());
     }
+
+    #[test]
+    fn the_source_of_an_event_falls_back_to_its_reporter() {
+        let fields = FieldSelector::parse("source=a", Resource::named("v1", "events")).unwrap();
+        let matches = |source: &str, reporter: &str| {
+            fields.matches(&Object::from_value(
+                &json!({"metadata": {"name": "e"}, "source": {"component": source}, "reportingComponent": reporter}),
+            ))
+        };
+        assert_eq!([matches("a", "b"), matches("", "a"), matches("b", "a")], [true, true, false]);
+    }
 }

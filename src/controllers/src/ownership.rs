@@ -57,14 +57,18 @@ pub fn claim_objects<O: Typed>(
         .filter(|object| object.meta.controller().is_some_and(|own| own.uid == meta.uid));
     let (mut kept, strayed): (Vec<_>, Vec<_>) = controlled.filter(is_near).partition(|object| belongs(&object.meta));
 
-    let mut changes = Vec::new();
+    let (mut changes, mut is_settled) = (Vec::new(), true);
     if meta.deleted.is_none() {
         let without_owner = |owners: &mut Vec<Value>| owners.retain(|reference| reference["uid"] != *meta.uid);
         changes.extend(strayed.iter().map(|object| edit_owners(resource, object, without_owner)));
-        // One that was orphaned after the horizon may be this owner's own, whose deletion is not visible yet.
-        let is_adoptable =
-            |stray: &Meta| stray.deleted.is_none() && stray.revision <= snapshot.horizon && belongs(stray);
+        let is_adoptable = |stray: &Meta| stray.deleted.is_none() && belongs(stray);
         for stray in cache.owned_by("").into_iter().filter(is_near).filter(|stray| is_adoptable(&stray.meta)) {
+            // One that was orphaned after the horizon may be this owner's own, whose deletion is not visible yet.
+            // Nor may it be replaced. Its change wakes the owner again.
+            if stray.meta.revision > snapshot.horizon {
+                is_settled = false;
+                continue;
+            }
             changes.push(edit_owners(resource, &stray, |owners| {
                 without_owner(owners);
                 owners.push(json!(controller_reference(owner)));
@@ -72,7 +76,7 @@ pub fn claim_objects<O: Typed>(
         }
     }
     kept.sort_by_key(|object| object.meta.created);
-    if changes.is_empty() { Ok(kept) } else { Err(changes) }
+    if changes.is_empty() && is_settled { Ok(kept) } else { Err(changes) }
 }
 
 /// The `O`s that a change concerns: the changed one, or a dependent's controller, or all that might adopt it.

@@ -9,8 +9,9 @@ use coracle_api::types::core::v1::Pod;
 use coracle_api::{Change, Key, Meta, Resource, Typed, View};
 use coracle_client::driver::{Controller, Plan};
 use coracle_client::{DeleteOptions, Propagation, Request, Snapshot};
+use serde_json::json;
 
-use super::{FINALIZER, end, is_ours, release};
+use super::{FINALIZER, end, is_ours};
 
 /// Takes the tracking finalizer off pods that no Job will count.
 pub struct UntrackedPods;
@@ -50,7 +51,11 @@ impl Controller for UntrackedPods {
         match snapshot.cache(Pod::resource()).get(key).filter(|pod| is_abandoned(&pod.meta, snapshot)) {
             // Its Job may not be visible yet.
             Some(pod) if pod.meta.revision > snapshot.horizon => Plan::default().waking_at(Some(now)),
-            pod => Plan::of(pod.map(|pod| release(&pod.meta))),
+            // A Job may adopt it meanwhile, and then needs the finalizer.
+            pod => Plan::of(pod.map(|pod| {
+                let others = Vec::from_iter(pod.meta.finalizers.iter().filter(|name| *name != FINALIZER));
+                Request::patch(Pod::resource(), &pod.meta, json!({"metadata": {"finalizers": others}}))
+            })),
         }
     }
 }

@@ -143,3 +143,19 @@ fn a_finished_job_expires_and_a_deleted_one_frees_its_pods() {
     world.now = 30;
     assert_eq!(summary(&world.plan(&FinishedJobs, &key())), ["delete jobs/work"]);
 }
+
+#[test]
+fn a_pod_that_has_just_been_orphaned_is_adopted_and_not_replaced() {
+    let mut world = started(json!({}));
+    world.edit("Pod", "", json!({"metadata": {"ownerReferences": null, "resourceVersion": "8"}}));
+    let plan_at = |horizon| {
+        let mut snapshot = Snapshot::from_objects(&world.objects);
+        snapshot.horizon = horizon;
+        summary(&Jobs.plan(&key(), &snapshot, at(0)))
+    };
+    assert_eq!(plan_at(7), [""; 0]);
+    assert_eq!(plan_at(8), ["patch pods/work-1"]);
+
+    let untracking = world.plan(&UntrackedPods, &Key::new("ns", "work-1"));
+    assert_eq!(written(&untracking, "pods"), [&json!({"metadata": {"finalizers": [], "resourceVersion": "8"}})]);
+}

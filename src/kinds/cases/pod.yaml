@@ -68,6 +68,11 @@
     - via: resize
       update: {spec.containers.0.resources.limits.ephemeral-storage: 1Gi}
       causes: ["spec: Forbidden"]
+    - via: resize
+      stored: {spec.containers.0.resources: {requests: {cpu: "1"}, limits: {cpu: "2"}}}
+      update: {spec.containers.0.resources.limits: null}
+      causes: ["spec.containers[0].resources.limits: Forbidden"]
+      says: [resource limits cannot be removed]
     - via: ephemeralcontainers
       update: {spec.ephemeralContainers: [{name: debug, image: a, targetContainerName: web}]}
       has: {spec.ephemeralContainers.0.imagePullPolicy: Always}

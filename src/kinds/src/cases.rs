@@ -9,6 +9,7 @@
 //! | `stored` | like `set`, applied to the stored object beforehand, unchecked (for a status, say) |
 //! | `via` | the subresource of the update |
 //! | `causes` | every expected `path: Reason`, such as `spec.type: NotSupported`; none by default |
+//! | `says` | texts that some cause must contain |
 //! | `warns` | texts that some warning must contain |
 //! | `has` | dotted paths and their values in the result |
 //! | `cells` | column names and their cells |
@@ -21,7 +22,7 @@ use serde_json::{Value, json};
 
 use crate::{Field, Findings, Hooks, apply_defaults, hooks, metadata};
 
-const KEYS: [&str; 8] = ["set", "update", "stored", "via", "causes", "warns", "has", "cells"];
+const KEYS: [&str; 9] = ["set", "update", "stored", "via", "causes", "says", "warns", "has", "cells"];
 
 fn place<'a>(value: &'a mut Value, path: &str) -> &'a mut Value {
     path.split('.').fold(value, |value, step| match step.parse::<usize>() {
@@ -95,6 +96,9 @@ impl Subject {
             causes.iter().map(|cause| format!("{}: {}", cause.field, cause.reason.replace("FieldValue", ""))).collect();
         if found != case["causes"].texts().map(str::to_owned).collect() {
             faults.push(format!("the causes are {found:?}"));
+        }
+        if !case["says"].texts().all(|text| causes.iter().any(|cause| cause.message.contains(text))) {
+            faults.push(format!("the causes say {:?}", Vec::from_iter(causes.iter().map(|cause| &cause.message))));
         }
         if !case["warns"].texts().all(|text| warnings.iter().any(|warning| warning.contains(text))) {
             faults.push(format!("the warnings are {warnings:?}"));

@@ -189,9 +189,10 @@ fn same_containers(spec: &Field) {
 
 fn resized(container: &Field, spec: &Field) {
     let mut others_changed = container.at("resources.claims").changed();
-    for list in ["requests", "limits"].map(|list| container.at("resources").at(list)) {
+    for kind in ["requests", "limits"] {
+        let list = container.at("resources").at(kind);
         if list.before().entries().any(|(name, _)| list.get(name).is_none()) {
-            list.forbidden("resource requests and limits cannot be removed");
+            list.forbidden(format!("resource {kind} cannot be removed"));
         }
         let names = list.entries().chain(list.before().entries()).map(|(name, _)| name);
         others_changed |= names.filter(|name| *name != "cpu" && *name != "memory").any(|name| list.key(name).changed());

@@ -65,6 +65,10 @@ spec:
             eventually("one of two finds the queue full", || pair.iter().position(|request| request.is_finished()));
         assert_eq!(code(&cluster, "bob", "GET", "/api"), 200);
         assert!(!pair[1 - first].is_finished());
+        let metrics = cluster.kubectl("get --raw /metrics");
+        for name in ["nominal_limit_seats", "current_executing_requests", "current_inqueue_requests"] {
+            assert!(metrics.contains(&format!("apiserver_flowcontrol_{name}{{priority_level=\"narrow\"}} 1\n")));
+        }
         drop(seat);
         (pair.remove(first).join().unwrap(), pair.remove(0).join().unwrap())
     });

@@ -83,6 +83,12 @@ impl Dispatcher {
         state.dispatch();
     }
 
+    /// A level's nominal seats, and its requests that run and that wait.
+    pub fn load(&self, level: &str) -> Option<[u64; 3]> {
+        let state = self.0.lock();
+        state.levels.get(level).map(|level| [level.limits.nominal, level.running.len() as u64, level.waiting as u64])
+    }
+
     /// `None` if there is neither a seat nor room to wait. The receiver fires when the request may run.
     pub fn enter(&self, level: &str, flow: u64) -> Option<(Ticket, oneshot::Receiver<()>)> {
         let mut state = self.0.lock();

@@ -13,7 +13,7 @@ use crate::Api;
 use crate::pipeline::Caller;
 
 const SCHEMAS: &str = "flowschemas.flowcontrol.apiserver.k8s.io";
-const LEVELS: &str = "prioritylevelconfigurations.flowcontrol.apiserver.k8s.io";
+pub const LEVELS: &str = "prioritylevelconfigurations.flowcontrol.apiserver.k8s.io";
 
 /// The stored configuration is in force when this returns.
 pub fn start(api: &Arc<Api>) {

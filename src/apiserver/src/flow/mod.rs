@@ -11,7 +11,7 @@ use std::time::Duration;
 use axum::http::{HeaderMap, HeaderValue};
 use coracle_api::{Status, User};
 use dispatcher::{Dispatcher, Ticket};
-pub use follow::start;
+pub use follow::{LEVELS, start};
 use parking_lot::RwLock;
 use schema::Schema;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -85,6 +85,11 @@ impl FlowControl {
             Ok(Ok(())) => Ok(Seat { _ticket: Some(ticket), _permit: None }),
             _ => Err(too_many_requests()),
         }
+    }
+
+    /// See [`Dispatcher::load`].
+    pub fn load(&self, level_uid: &str) -> Option<[u64; 3]> {
+        self.dispatcher.load(level_uid)
     }
 
     fn admit_in_flight(&self, user: &User, attributes: &Attributes) -> Result<Seat, Status> {

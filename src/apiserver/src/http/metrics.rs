@@ -15,7 +15,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
 use super::{Query, Route, render};
-use crate::Api;
+use crate::{Api, flow};
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -70,6 +70,20 @@ pub async fn observe(State(api): State<Arc<Api>>, request: Request, next: Next) 
     response
 }
 
+fn register_flow_control(api: &Api, registry: &mut Registry) {
+    let families: [Family<Labels, Gauge>; 3] = Default::default();
+    for level in api.store.mirror.all(flow::LEVELS, "") {
+        let labels = vec![("priority_level", level.meta.key.name.to_string())];
+        for (family, value) in families.iter().zip(api.flow.load(&level.meta.uid).into_iter().flatten()) {
+            family.get_or_create(&labels).set(value as i64);
+        }
+    }
+    let [seats, running, waiting] = families;
+    registry.register("apiserver_flowcontrol_nominal_limit_seats", "A priority level's share of the seats", seats);
+    registry.register("apiserver_flowcontrol_current_executing_requests", "Requests that have a seat", running);
+    registry.register("apiserver_flowcontrol_current_inqueue_requests", "Requests that wait for a seat", waiting);
+}
+
 pub(super) fn report(api: &Api) -> Result<Response, Status> {
     let [objects, checks, build]: [Family<Labels, Gauge>; 3] = Default::default();
     for kind in api.registry.all().iter().filter(|kind| kind.resource.allows("watch")) {
@@ -93,6 +107,7 @@ pub(super) fn report(api: &Api) -> Result<Response, Status> {
     registry.register("apiserver_storage_objects", "Stored objects", objects);
     registry.register("kubernetes_healthcheck", "Whether a component is ready", checks);
     registry.register("kubernetes_build_info", "The version, in the labels", build);
+    register_flow_control(api, &mut registry);
     if let Some(usage) = coracle_host::usage::Usage::of_this_process() {
         registry.register("process_cpu_seconds", "Processor time", ConstCounter::new(usage.cpu_seconds));
         registry.register("process_resident_memory_bytes", "Resident memory", ConstGauge::new(usage.resident_bytes));

@@ -178,6 +178,20 @@ fn volumes_show_their_sources_and_follow_them() {
 }
 
 #[test]
+fn a_probe_that_is_redirected_to_another_host_passes_with_a_warning() {
+    let cluster = Cluster::with_busybox();
+    let mut web = script(
+        r#"mkdir /tmp/cgi-bin; cd /tmp/cgi-bin
+        echo '#!/bin/sh' >away; echo 'printf "Status: 302 Found\r\nLocation: http://far.invalid/\r\n\r\nmoved"' >>away
+        chmod +x away; httpd -f -h /tmp"#,
+    );
+    web["readinessProbe"] =
+        json!({"httpGet": {"port": 80, "path": "/cgi-bin/away"}, "periodSeconds": 1, "timeoutSeconds": 30});
+    crate::support::pods::start(&cluster, "web", web, json!({}));
+    crate::support::pods::event(&cluster, "web", "probe warning: Probe terminated redirects, Response body: moved");
+}
+
+#[test]
 fn probes_decide_readiness_and_restarts() {
     let cluster = Cluster::with_busybox();
     let mut web = script("trap 'exit 0' TERM; touch /tmp/alive; httpd -h /tmp; sleep 9999 & wait");

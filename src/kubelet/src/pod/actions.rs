@@ -12,6 +12,7 @@ use coracle_host::resolver;
 use coracle_runtime::Runtime;
 
 pub const USER_AGENT: &str = "kube-probe/1.34";
+const MAX_QUOTED_BYTES: usize = 512;
 
 /// A running container.
 #[derive(Clone)]
@@ -27,7 +28,7 @@ impl Target {
     pub async fn perform(&self, action: &LifecycleHandler) -> anyhow::Result<()> {
         match action {
             LifecycleHandler { exec: Some(exec), .. } => self.run(exec.command.or_empty().to_vec()).await,
-            LifecycleHandler { http_get: Some(request), .. } => self.fetch(request).await,
+            LifecycleHandler { http_get: Some(request), .. } => self.fetch(request).await.map(drop),
             LifecycleHandler { tcp_socket: Some(socket), .. } => {
                 let host = match &socket.host {
                     Some(host) => resolver::resolve(host).await?,
@@ -50,14 +51,18 @@ impl Target {
         Ok(())
     }
 
-    pub async fn probe(&self, probe: &Probe) -> anyhow::Result<()> {
+    /// A success may come with a warning.
+    pub async fn probe(&self, probe: &Probe) -> anyhow::Result<Option<String>> {
         let Probe { exec, http_get, tcp_socket, grpc, .. } = probe.clone();
-        match grpc {
-            Some(call) => {
-                super::grpc::check(SocketAddr::new(self.address, call.port.try_into()?), call.service.or_empty()).await
+        match (http_get, grpc) {
+            (Some(request), _) => return self.fetch(&request).await,
+            (_, Some(call)) => {
+                super::grpc::check(SocketAddr::new(self.address, call.port.try_into()?), call.service.or_empty())
+                    .await?
             }
-            None => self.perform(&LifecycleHandler { exec, http_get, tcp_socket, sleep: None }).await,
+            _ => self.perform(&LifecycleHandler { exec, tcp_socket, ..LifecycleHandler::default() }).await?,
         }
+        Ok(None)
     }
 
     fn port(&self, port: &IntOrString) -> anyhow::Result<u16> {
@@ -71,7 +76,8 @@ impl Target {
         Ok(number.try_into()?)
     }
 
-    async fn fetch(&self, action: &HTTPGetAction) -> anyhow::Result<()> {
+    /// Returns a warning if the answer is a redirect that was not followed.
+    async fn fetch(&self, action: &HTTPGetAction) -> anyhow::Result<Option<String>> {
         static CLIENT: LazyLock<reqwest::Result<reqwest::Client>> = LazyLock::new(client);
         let (scheme, path) = (action.scheme.or_empty().to_lowercase(), action.path.or_empty());
         let own = SocketAddr::new(self.address, self.port(&action.port)?);
@@ -85,9 +91,19 @@ impl Target {
         for header in action.http_headers.or_empty() {
             request = request.header(&header.name, &header.value);
         }
-        let code = request.send().await?.status().as_u16();
+        let mut response = request.send().await?;
+        let code = response.status().as_u16();
         ensure!((200..400).contains(&code), "HTTP probe failed with statuscode: {code}");
-        Ok(())
+        if code < 300 {
+            return Ok(None);
+        }
+        let mut body = Vec::new();
+        while body.len() < MAX_QUOTED_BYTES
+            && let Ok(Some(chunk)) = response.chunk().await
+        {
+            body.extend(chunk.iter().take(MAX_QUOTED_BYTES - body.len()));
+        }
+        Ok(Some(format!("Probe terminated redirects, Response body: {}", String::from_utf8_lossy(&body))))
     }
 }
 

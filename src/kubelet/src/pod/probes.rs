@@ -43,6 +43,8 @@ pub struct Prober {
     pub findings: watch::Sender<Findings>,
     /// Records an `Unhealthy` event.
     pub warn: Box<dyn Fn(String) + Send + Sync>,
+    /// Records a `ProbeWarning` event.
+    pub caution: Box<dyn Fn(String) + Send + Sync>,
 }
 
 impl Prober {
@@ -93,6 +95,9 @@ impl Prober {
             let result = timeout(limit, self.target.probe(probe))
                 .await
                 .unwrap_or_else(|_| Err(anyhow::anyhow!("timed out after {limit:?}")));
+            if let Ok(Some(warning)) = &result {
+                (self.caution)(format!("{kind} probe warning: {warning}"));
+            }
             let passed = result.inspect_err(|error| (self.warn)(format!("{kind} probe failed: {error:#}"))).is_ok();
             streak = (passed, if streak.0 == passed { i32::saturating_add(streak.1, 1) } else { 1 });
             if Some(passed) != standing

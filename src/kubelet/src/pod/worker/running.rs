@@ -65,6 +65,7 @@ impl Worker {
                 started_at: state.started,
                 findings,
                 warn: Box::new(self.warner(&container.name, "Unhealthy")),
+                caution: Box::new(self.warner(&container.name, "ProbeWarning")),
             };
             self.running.probers.entry(state.id.clone()).or_default().spawn(prober.run(known));
         }

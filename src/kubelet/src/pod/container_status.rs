@@ -21,7 +21,7 @@ impl Situation<'_> {
         let (state, last_state) = match last {
             Some(last) if !is_due => (state_of(last, runtime), previous),
             None if self.is_over() && self.initialized() == self.init_containers().len() => (never_started(), None),
-            _ => (core::ContainerState { waiting: Some(self.waiting(container, last)), ..Default::default() }, last),
+            _ => (core::ContainerState { waiting: Some(self.waiting(container)), ..Default::default() }, last),
         };
         let health = last.filter(|_| state.running.is_some()).map(|last| self.health(container, last));
         let (started, ready) = health.map_or((false, false), |health| (health.started, health.started && health.ready));
@@ -49,7 +49,8 @@ impl Situation<'_> {
         }
     }
 
-    fn waiting(&self, container: &Container, last: Option<&ContainerState>) -> ContainerStateWaiting {
+    fn waiting(&self, container: &Container) -> ContainerStateWaiting {
+        let last = self.last_of_same_image(container);
         let backing_off = last.filter(|last| restart_time(last).is_some_and(|time| time > self.now));
         let (reason, message) = match (backing_off, self.setbacks.get(&container.name).or(self.setbacks.get(""))) {
             (Some(last), _) => (

@@ -83,13 +83,13 @@ impl Situation<'_> {
             plan.steps.extend(is_time(retry_at("")).then_some(Step::RunSandbox));
         } else {
             for container in self.due() {
-                let last = self.attempts(container).next();
-                if is_time(retry_at(&container.name).max(last.and_then(restart_time))) {
+                let (last, alike) = (self.attempts(container).next(), self.last_of_same_image(container));
+                if is_time(retry_at(&container.name).max(alike.and_then(restart_time))) {
                     plan.steps.push(Step::Start(ContainerLabels {
                         name: container.name.clone(),
                         image: container.image.or_empty().into(),
                         attempt: last.map_or(0, |last| last.labels.attempt + 1),
-                        quick_exits: last.map_or(0, quick_exits_after),
+                        quick_exits: alike.map_or(0, quick_exits_after),
                         ..ContainerLabels::default()
                     }));
                 }

@@ -48,6 +48,11 @@ impl Situation<'_> {
         self.sandbox.containers.iter().rev().filter(|state| state.labels.name == container.name)
     }
 
+    /// The attempt whose exits delay the next one. A new image starts afresh.
+    pub fn last_of_same_image<'a>(&'a self, container: &'a Container) -> Option<&'a ContainerState> {
+        self.attempts(container).next().filter(|last| last.labels.image == container.image.or_empty())
+    }
+
     /// What an init container set up in an earlier sandbox went with it.
     fn last_here<'a>(&'a self, container: &'a Container) -> Option<&'a ContainerState> {
         self.attempts(container).next().filter(|last| last.sandbox_generation == self.sandbox.generation)

@@ -79,6 +79,14 @@ fn restarts_back_off_until_a_run_is_stable() {
 }
 
 #[test]
+fn a_new_image_starts_at_once_and_with_no_back_off() {
+    let mut crashed = ContainerState { started: at(999), ..attempt("app", 40, Some((1, 1000))) };
+    crashed.labels.image = "older".into();
+    let labels = ContainerLabels { name: "app".into(), image: "i".into(), attempt: 1, ..ContainerLabels::default() };
+    assert_eq!(decide(json!({}), vec![crashed], false).0.steps, [Step::Start(labels)]);
+}
+
+#[test]
 fn init_containers_run_in_turn_and_a_failure_can_end_the_pod() {
     let spec = json!({"restartPolicy": "Never", "initContainers": [{"name": "one", "image": "i"}, {"name": "two", "image": "i"}]});
     let (one, two) = (attempt("one", 0, Some((0, 1))), |end| attempt("two", 0, end));

@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
-"""Writes a docker archive of busybox, FOLDER as /opt, and the machine's libraries that the PROGRAMs in it need:
+"""Writes a docker archive of busybox, FOLDER at its own path, and the machine's libraries that its PROGRAMs need:
 folder_image.py OUT.tar NAME:TAG FOLDER PROGRAM..."""
 
 import io
 import os
+import pathlib
 import re
 import subprocess
 import sys
@@ -22,9 +23,13 @@ def libraries_of(program: str) -> list[str]:
 
 def layer(folder: str, programs: tuple[str, ...]) -> bytes:
     out = io.BytesIO()
-    needed = {library for program in programs for library in libraries_of(os.path.join(folder, program))}
+    # The shell's brings the loader, which ldd leaves out for a program that needs nothing else.
+    paths = ["/bin/sh", *(f"{folder}/bin/{program}" for program in programs)]
+    needed = {library for path in paths for library in libraries_of(path)}
     with tarfile.open(fileobj=out, mode="w") as tar:
-        tar.add(folder, "opt")
+        for parent in reversed(pathlib.Path(folder.lstrip("/")).parents[:-1]):
+            busybox_image.add(tar, str(parent), mode=0o755, kind=tarfile.DIRTYPE)
+        tar.add(folder)
         for library in sorted(needed):
             if not library.startswith(folder + "/"):
                 with open(library, "rb") as file:
@@ -34,8 +39,7 @@ def layer(folder: str, programs: tuple[str, ...]) -> bytes:
 
 def main(path: str, name: str, folder: str, *programs: str) -> None:
     folder = os.path.realpath(folder)
-    search = sorted({os.path.dirname(f"/opt/{program}") for program in programs})
-    settings = {"Env": ["PATH=" + ":".join([*search, "/bin"])]}
+    settings = {"Env": [f"PATH={folder}/bin:/bin"]}
     busybox_image.write(path, name, [busybox_image.layer(), layer(folder, programs)], settings)
 
 

@@ -2,6 +2,8 @@
 
 pub mod access;
 pub mod codec;
+#[cfg(test)]
+mod fuzz;
 pub mod json;
 pub mod names;
 mod object;

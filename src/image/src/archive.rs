@@ -8,12 +8,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use serde::Deserialize;
 
+use crate::entries::{self, decompress};
 use crate::manifest::{Config, Descriptor, MAX_DOCUMENT, MAX_INDEX_DEPTH, Manifest};
 use crate::store::Source;
-use crate::unpack::{decompress, rooted};
+use crate::unpack::rooted;
 use crate::{ImageName, Store, digest};
 
 const MAX_MEMBERS: usize = 100_000;
+const MAX_NAME: usize = 1024;
 
 /// One image of an archive. The paths are names within it.
 #[derive(Deserialize)]
@@ -68,21 +70,24 @@ fn blob_name(digest: &str) -> anyhow::Result<String> {
 
 impl Members {
     fn spool(archive: &mut (dyn Read + Send), folder: &Path) -> anyhow::Result<Self> {
-        let (mut files, mut links) = (HashMap::new(), Vec::new());
-        for (index, entry) in tar::Archive::new(decompress(archive)?).entries()?.enumerate() {
-            ensure!(index < MAX_MEMBERS, "it has more than {MAX_MEMBERS} members");
-            let mut entry = entry?;
+        let (mut files, mut links, mut index) = (HashMap::new(), Vec::new(), 0);
+        entries::each(decompress(archive)?, |entry| {
+            index += 1;
+            ensure!(index <= MAX_MEMBERS, "it has more than {MAX_MEMBERS} members");
+            let longest = entry.path_bytes().len().max(entry.link_name_bytes().map_or(0, |link| link.len()));
+            ensure!(longest <= MAX_NAME, "a name in it is longer than {MAX_NAME} bytes");
             let (name, kind) = (rooted(&entry.path()?), entry.header().entry_type());
             if let Some(target) = entry.link_name()? {
                 let base = if kind.is_symlink() { name.with_file_name("") } else { PathBuf::new() };
                 links.push((name, rooted(&base.join(target))));
             } else if kind.is_file() {
                 let path = folder.join(format!("member-{index}"));
-                let copied = io::copy(&mut entry, &mut File::create(&path)?)?;
+                let copied = io::copy(entry, &mut File::create(&path)?)?;
                 ensure!(copied == entry.size(), "{} ends after {copied} of {} bytes", name.display(), entry.size());
                 files.insert(name, path);
             }
-        }
+            Ok(())
+        })?;
         for (name, target) in links {
             files.extend(files.get(&target).cloned().map(|path| (name, path)));
         }
@@ -135,4 +140,32 @@ impl Members {
         }
         bail!("its indexes nest more than {MAX_INDEX_DEPTH} deep")
     }
+}
+
+#[test]
+fn fuzz_archives_are_imported_whole_or_not_at_all() {
+    let layer = [0; 1024];
+    let config = serde_json::json!({
+        "os": "linux", "architecture": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
+        "rootfs": {"type": "layers", "diff_ids": [digest::of(&layer)]},
+    });
+    let manifest = r#"[{"Config": "config", "RepoTags": ["app:1"], "Layers": ["layer"]}]"#;
+    let mut builder = tar::Builder::new(Vec::new());
+    for (name, content) in
+        [("manifest.json", manifest.as_bytes()), ("config", config.to_string().as_bytes()), ("layer", &layer)]
+    {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(content.len() as u64);
+        builder.append_data(&mut header, name, content).unwrap();
+    }
+    coracle_fuzz::bytes(200, vec![builder.into_inner().unwrap()], |mut bytes| {
+        // In memory, since an import flushes the whole file system.
+        let folder = tempfile::tempdir_in("/dev/shm").unwrap();
+        let store = Store::new(folder.path());
+        let outcome = store.import(&mut bytes, None);
+        let images = Vec::from_iter(store.list().unwrap().into_iter().map(|record| store.load(record).unwrap()));
+        assert_eq!(images.is_empty(), outcome.is_err());
+        assert!(images.iter().flat_map(|image| &image.layers).all(|layer| layer.is_dir()));
+        outcome.is_ok()
+    });
 }

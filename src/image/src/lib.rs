@@ -6,6 +6,7 @@ mod archive;
 mod builtin;
 mod cache;
 mod digest;
+mod entries;
 mod folder;
 pub mod ids;
 mod manifest;

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufReader, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, lchown};
 use std::path::{Component, Path, PathBuf};
@@ -10,26 +10,11 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::Context;
 use coracle_host::files;
 use nix::sys::stat::{Mode, SFlag, makedev, mknod};
-use tar::{Archive, Entry, EntryType};
+use tar::{Entry, EntryType};
 
 use crate::digest::Hashing;
+use crate::entries::{self, decompress};
 use crate::ids::{self, GROUPS, USERS};
-
-/// The most that one layer or archive may expand to.
-const MAX_EXPANDED: u64 = 64 << 30;
-
-/// Undoes gzip or zstd, whichever the first bytes show.
-pub fn decompress<'a>(content: impl Read + Send + 'a) -> io::Result<impl Read + Send + 'a> {
-    let mut content = BufReader::with_capacity(256 << 10, content);
-    let plain: Box<dyn Read + Send> = match content.fill_buf()? {
-        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(content)),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-            Box::new(zstd::Decoder::with_buffer(content)?)
-        }
-        _ => Box::new(content),
-    };
-    Ok(plain.take(MAX_EXPANDED))
-}
 
 /// Unpacks into the new folder `target`. Returns the digest of the uncompressed archive.
 pub fn layer(content: impl Read + Send, target: &Path) -> anyhow::Result<String> {
@@ -44,15 +29,10 @@ pub fn layer(content: impl Read + Send, target: &Path) -> anyhow::Result<String>
         nix::unistd::chdir("/")?;
         nix::sys::stat::umask(Mode::empty());
         fs::set_permissions("/", fs::Permissions::from_mode(0o755))?;
-        let mut archive = Archive::new(BufReader::with_capacity(256 << 10, &mut content));
-        archive.set_preserve_permissions(true);
-        archive.set_preserve_ownerships(!ids::in_user_namespace());
-        for entry in archive.entries()? {
-            let mut entry = entry?;
+        entries::each(BufReader::with_capacity(256 << 10, &mut content), |entry| {
             let path = rooted(&entry.path()?);
-            place(&mut entry, &path).with_context(|| path.display().to_string())?;
-        }
-        anyhow::Ok(())
+            place(entry, &path).with_context(|| path.display().to_string())
+        })
     })?;
     Ok(content.finish()?)
 }
@@ -195,6 +175,35 @@ mod tests {
             (files::list(outside.path()).unwrap().len(), fs::read_to_string(secret).unwrap()),
             (2, "kept".into())
         );
+    }
+
+    #[test]
+    fn fuzz_layers_stay_in_their_folder() {
+        let outside = tempfile::tempdir().unwrap();
+        let (target, secret) = (outside.path().join("layer"), outside.path().join("secret"));
+        fs::write(&secret, "kept").unwrap();
+        let examples = [
+            "dir a/;file a/../../b;symlink up ..;file up/secret;file up/.wh.secret;link c b",
+            "symlink a ../secret;file a;file .wh...;fifo d/e;file d/.wh..wh..opq;symlink f /;dir f/g;link h f/a",
+        ];
+        coracle_fuzz::texts(300, &examples, |text| {
+            let entries = Vec::from_iter(text.split(';').take(20).map(|line| {
+                let mut words = line.split(' ').filter(|word| word.len() < 100);
+                let kind = match words.next().unwrap_or_default() {
+                    "dir" => EntryType::Directory,
+                    "symlink" => EntryType::Symlink,
+                    "link" => EntryType::Link,
+                    "fifo" => EntryType::Fifo,
+                    _ => EntryType::Regular,
+                };
+                (words.next().unwrap_or_default(), kind, words.next().unwrap_or_default())
+            }));
+            let outcome = layer(&archive(&entries)[..], &target);
+            fs::remove_dir_all(&target).unwrap();
+            let kept = secret.metadata().unwrap();
+            assert_eq!((files::list(outside.path()).unwrap().len(), kept.len(), kept.uid()), (1, 4, 0));
+            outcome.is_ok()
+        });
     }
 
     #[test]

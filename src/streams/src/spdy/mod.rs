@@ -154,7 +154,8 @@ mod tests {
 
     /// Delivers one byte at a time.
     async fn events_of(bytes: &[u8]) -> (Vec<Event>, Option<Bytes>) {
-        let ((received, incoming), (outgoing, mut sent)) = (mpsc::channel(1024), mpsc::channel(64));
+        let ((received, incoming), (outgoing, mut sent)) =
+            (mpsc::channel(bytes.len() + 1), mpsc::channel(bytes.len() + 1));
         bytes.iter().for_each(|byte| received.try_send(vec![*byte].into()).unwrap());
         drop(received);
         let (mut server, mut events) = (End::new(Connection { incoming, outgoing }), Vec::new());
@@ -172,13 +173,14 @@ mod tests {
         assert_eq!(answer, Some(control(PING, &[0, 0, 0, 7])));
     }
 
-    #[tokio::test]
-    async fn damage_to_any_byte_yields_no_more_data_than_was_sent() {
-        for (index, mask) in (0..conversation().len()).flat_map(|index| [(index, 0x01), (index, 0x80), (index, 0xff)]) {
-            let mut bytes = conversation();
-            bytes[index] ^= mask;
+    #[test]
+    fn fuzz_frames_yield_no_more_data_than_was_sent() {
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        coracle_fuzz::bytes(1500, vec![conversation()], |bytes| {
             let size = |event: &Event| if let Event::Data(_, data) = event { data.len() } else { 0 };
-            assert!(events_of(&bytes).await.0.iter().map(size).sum::<usize>() < bytes.len());
-        }
+            let (events, _) = runtime.block_on(events_of(bytes));
+            assert!(events.iter().map(size).sum::<usize>() <= bytes.len());
+            !events.is_empty()
+        });
     }
 }

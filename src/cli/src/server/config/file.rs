@@ -170,3 +170,11 @@ mod tests {
         }
     }
 }
+
+#[test]
+fn fuzz_configuration_errors_name_their_line() {
+    let example = "token: 'a b'\ntls-san+: &names\n  - a\n  - \"b\"\nnode-label: *names\ndebug: ~\n";
+    coracle_fuzz::texts(3000, &[example, "{a: [1, 2], b: c}", "a: |\n  b\n# c\n"], |text| {
+        parse(text, "file").inspect_err(|error| assert!(error.to_string().starts_with("file:"), "{error}")).is_ok()
+    });
+}

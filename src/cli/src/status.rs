@@ -98,7 +98,7 @@ impl Report {
             }),
             snapshot_folder: options.snapshot_folder(),
             last_snapshot: snapshots::list(&options.snapshot_folder()).ok().and_then(|mut all| all.pop()),
-            warnings: warnings.chain(server.snapshots.failure()).collect(),
+            warnings: warnings.chain(server.snapshots.failure()).chain(server.api.store().backend.trouble()).collect(),
             components,
             certificates,
         }

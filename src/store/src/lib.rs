@@ -31,6 +31,9 @@ pub enum Error {
     Closed,
     #[error("etcd is unavailable: {0}")]
     Unavailable(String),
+    /// The disk is full or failing. The store recovers by itself once that is over.
+    #[error("{0}")]
+    NoRoom(String),
     #[error("{0}")]
     Storage(String),
 }
@@ -77,6 +80,11 @@ pub trait Backend: Send + Sync {
 
     /// Whether writes of a lesser [`Durability`] may have been lost when the last run ended.
     fn recovered_from_crash(&self) -> bool;
+
+    /// Why some writes are refused for now, if they are.
+    fn trouble(&self) -> Option<String> {
+        None
+    }
 
     /// The id of the key that encrypts the Secrets, if they are encrypted.
     fn encryption_key(&self) -> Option<u32>;

@@ -208,7 +208,7 @@ impl Mirror {
     /// Follows the changes after revision `after`.
     pub fn watch(self: &Arc<Self>, collection: &Arc<str>, after: Revision) -> Watcher {
         let changed = self.0.write().collection(collection).changed.subscribe();
-        Watcher { mirror: self.clone(), collection: collection.clone(), seen: after, changed }
+        Watcher { mirror: self.clone(), collection: collection.clone(), seen: after, changed, most: usize::MAX }
     }
 }
 
@@ -218,9 +218,15 @@ pub struct Watcher {
     collection: Arc<str>,
     seen: Revision,
     changed: watch::Receiver<Revision>,
+    most: usize,
 }
 
 impl Watcher {
+    /// Has it return no more than this many changes at a time.
+    pub fn at_most(self, most: usize) -> Self {
+        Self { most, ..self }
+    }
+
     /// Waits for changes and returns all that there are. Safe to cancel.
     pub async fn next(&mut self) -> Result<Vec<Change>, Error> {
         loop {
@@ -240,8 +246,10 @@ impl Watcher {
             return Err(expired);
         }
         let collection = state.collections.get(&self.collection);
-        let changes = collection.into_iter().flat_map(|collection| collection.since(self.seen)).cloned().collect();
-        self.seen = self.seen.max(state.revision);
+        let all = collection.into_iter().flat_map(|collection| collection.since(self.seen));
+        let changes: Vec<_> = all.take(self.most).cloned().collect();
+        let cut_at = changes.last().filter(|_| changes.len() == self.most).map(Change::revision);
+        self.seen = cut_at.unwrap_or(self.seen.max(state.revision));
         Ok(changes)
     }
 

@@ -14,7 +14,7 @@ use coracle_client::{Event, Recorder, Request};
 use futures::future::{join_all, select_all};
 use serde_json::{Value, json};
 
-use crate::pipeline::Caller;
+use crate::pipeline::{Caller, NO_ROOM};
 use crate::{Api, services};
 
 pub async fn start(api: &Arc<Api>) -> Result<(), Status> {
@@ -26,7 +26,9 @@ pub async fn start(api: &Arc<Api>) -> Result<(), Status> {
     // Roles are restored only now: an administrator may need one gone for a while.
     match ensure_all(api, kept(api).into_iter().chain(roles::required()).collect()).await {
         // Whatever refused the write, such as a quota, can be put right only through a server that is up.
-        Err(refusal) if refusal.code < 500 => tracing::error!("cannot restore a default object: {refusal}"),
+        Err(refusal) if refusal.code < 500 || refusal.code == NO_ROOM => {
+            tracing::error!("cannot restore a default object: {refusal}")
+        }
         outcome => outcome?,
     }
     tracing::debug!("the default objects are in place after {:?}", began.elapsed());

@@ -131,6 +131,9 @@ pub fn not_supported(what: &str) -> Status {
     Status::new(501, "NotImplemented", format!("this release of Coracle does not support {what}"))
 }
 
+/// The code of a write that is refused until the disk has room.
+pub const NO_ROOM: u16 = 507;
+
 pub fn store_error(error: coracle_store::Error) -> Status {
     match error {
         coracle_store::Error::Expired { .. } => Status::expired(error.to_string()),
@@ -145,6 +148,7 @@ pub fn store_error(error: coracle_store::Error) -> Status {
             status
         }
         coracle_store::Error::Closed | coracle_store::Error::Unavailable(_) => Status::unavailable(error.to_string()),
+        coracle_store::Error::NoRoom(why) => Status::new(NO_ROOM, "InsufficientStorage", why),
         _ => Status::internal(error),
     }
 }

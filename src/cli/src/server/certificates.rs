@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::{Identity, Options};
 
 const WARNING_SECONDS: i64 = 120 * 86_400;
+const RETRY_SECONDS: i64 = 60;
 
 /// Under k3s's names.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
@@ -56,12 +57,16 @@ impl Dated {
             AUTHORITY_NAMES.contains(&&*self.name) && self.expires < time::after(time::now(), WARNING_SECONDS);
         is_near.then(|| {
             format!(
-                "the authority {} is valid until {}; restart the server if Coracle made it, or else replace it with `coracle certificate rotate-ca --path FOLDER`",
+                "the authority {} is valid until {}; replace it with `coracle certificate rotate-ca --path FOLDER`",
                 self.name,
                 time::format(self.expires)
             )
         })
     }
+}
+
+fn is_disk_full(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::StorageFull)
 }
 
 struct Issued {
@@ -113,13 +118,21 @@ impl Certificates {
                 Leaf::ApiServer => server.issue_server("kube-apiserver", &hosts)?,
                 Leaf::Kubelet => server.issue_server(&self.identity.name, &hosts)?,
             };
+            let mut seconds = self.options.certificate_lifetime.as_secs() as i64 * 2 / 3;
             match leaf {
-                Leaf::Admin => self.write_kubeconfig(&credential)?,
+                Leaf::Admin => match self.write_kubeconfig(&credential) {
+                    // The server is needed to make room.
+                    Err(error) if is_disk_full(&error) => {
+                        tracing::warn!("the kubeconfig is not renewed yet: {}", error.root_cause());
+                        seconds = RETRY_SECONDS;
+                    }
+                    outcome => outcome?,
+                },
                 Leaf::ApiServer => self.api.replace(&credential)?,
                 Leaf::Kubelet => self.kubelet.replace(&credential)?,
             }
             let summary = Summary::of_pem(&credential.certificate_pem).context("cannot read a new certificate")?;
-            let renew_at = time::after(time::now(), self.options.certificate_lifetime.as_secs() as i64 * 2 / 3);
+            let renew_at = time::after(time::now(), seconds);
             self.issued.lock().insert(*leaf, Issued { summary, renew_at, hosts });
         }
         Ok(())
@@ -133,7 +146,7 @@ impl Certificates {
                 !(issued.summary.not_before..issued.renew_at).contains(&now) || issued.hosts != self.hosts(**leaf)
             };
             let due = Vec::from_iter(self.issued.lock().iter().filter(is_due).map(|(leaf, _)| *leaf));
-            // One that fails, such as a kubeconfig on a full disk, must not hold up the others.
+            // One that fails, such as a kubeconfig on a read-only disk, must not hold up the others.
             let outcomes = Vec::from_iter(due.iter().map(|leaf| self.renew(&[*leaf])));
             outcomes.into_iter().collect::<anyhow::Result<()>>()?;
             let next = self.issued.lock().values().map(|issued| issued.renew_at).min().unwrap_or(Timestamp::MAX);

@@ -147,6 +147,13 @@ pub async fn open(
             !is_marked,
             "this server's cluster is in etcd; give --datastore-endpoint, or bring it here with `coracle snapshot restore`"
         );
+        // Only a server that has had a store writes this file.
+        ensure!(
+            options.store_folder().exists() || !folder.join("node-token").exists(),
+            "the store {} is gone. `coracle snapshot restore` goes back to the newest snapshot; to begin a new cluster, remove {}",
+            options.store_folder().display(),
+            folder.display()
+        );
         return Ok((Store::embedded(&options.store_folder(), keyring(options)?)?, None));
     };
     ensure!(

@@ -1,5 +1,6 @@
 //! One sandbox, as the daemon follows it.
 
+use std::io::Write;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -75,7 +76,15 @@ impl Sandbox {
                 (record.generation, record.addresses.clone(), record.complete);
             state.handler.clone_from(&record.config.handler);
         });
-        Ok(files::replace(&self.folder.0.join(RECORD_FILE), serde_json::to_vec(&*record)?, 0o600)?)
+        let (path, mut json) = (self.folder.0.join(RECORD_FILE), serde_json::to_vec(&*record)?);
+        match files::replace(&path, &json, 0o600) {
+            // Stopping a pod is how room is made, and the old record's blocks need none.
+            Err(error) if error.kind() == std::io::ErrorKind::StorageFull && path.exists() => {
+                json.resize(json.len().max(path.metadata()?.len() as usize), b' ');
+                Ok(std::fs::File::options().write(true).open(&path)?.write_all(&json).map_err(|_| error)?)
+            }
+            outcome => Ok(outcome?),
+        }
     }
 
     pub fn is_running(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Stdio;
 
@@ -22,10 +23,18 @@ use crate::supervisor::protocol::{RESIZE, Report, STDERR, STDIN, STDOUT, frame};
 
 const CHUNK: usize = 32 << 10;
 
+/// In memory if the disk is full, since a probe that fails for that would have its container killed.
+fn scratch_folder(bundle: &Path) -> io::Result<tempfile::TempDir> {
+    let disk = nix::sys::statvfs::statvfs(bundle)?;
+    let is_full = disk.blocks_available().saturating_mul(disk.fragment_size()) < 1 << 20;
+    let place = if is_full { Path::new("/dev/shm") } else { bundle };
+    tempfile::Builder::new().prefix("exec-").permissions(fs::Permissions::from_mode(0o700)).tempdir_in(place)
+}
+
 /// The process gets the user, environment, folder and capabilities of the container's own.
 pub fn exec(binary: &SealedBinary, bundle: &Path, command: Vec<String>, streams: Streams) -> anyhow::Result<Session> {
     anyhow::ensure!(!command.iter().any(|word| word.contains('\0')), "the command holds a NUL byte");
-    let scratch = tempfile::Builder::new().prefix("exec-").tempdir_in(bundle)?;
+    let scratch = scratch_folder(bundle)?;
     let mut process = serde_json::from_slice::<Value>(&fs::read(bundle.join("config.json"))?)?["process"].take();
     (process["args"], process["terminal"]) = (command.into(), streams.tty.into());
     if let Some(env) = process["env"].as_array_mut().filter(|_| streams.tty) {

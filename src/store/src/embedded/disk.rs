@@ -1,210 +1,313 @@
-//! The on-disk format, and making sled durable. `docs/storage.md` describes both.
+//! The store's folder. Batches go to sled, or to the spare file while sled cannot take them. A tree that has failed or
+//! grown too large is never repaired: a new one is written from memory and takes its place.
 
-use std::collections::HashSet;
-use std::fs::{self, File};
+use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use coracle_api::{Key, Object, Revision};
+use coracle_api::{Object, Revision};
 use coracle_host::files::{self, At};
 
-use crate::Error;
+use super::record::{self, Batch, COUNTER_KEY, Counter, FORMAT, Tally};
+use super::spare::{BALLAST_STEP, Entry, Spare};
+use super::tree::Tree;
+use super::witness::{Mark, Witness};
 use crate::keyring::{Keyring, PLAIN};
+use crate::mirror::Filed;
+use crate::{Error, Write};
 
-const FORMAT: u8 = 1;
 const FORMAT_FILE: &str = "format";
-const OBJECT_PREFIX: &str = "object/";
-const COUNTER_KEY: &str = "counter";
-const SECRET_PREFIX: &str = "object/secrets/";
+const TREE: &str = "sled";
+const NEXT_TREE: &str = "sled.new";
+const FORMER_TREE: &str = "sled.old";
+/// With less free space the disk counts as full.
+const MIN_FREE_BYTES: u64 = 2 << 20;
+/// A tree is written anew once it takes this many times its live bytes, and [`SLACK_BYTES`] more.
+const MAX_GROWTH: u64 = 6;
+const SLACK_BYTES: u64 = 16 << 20;
+const RETRY_PAUSE: Duration = Duration::from_secs(5);
+/// Of an update that the spare file takes.
+const SMALL_OBJECT: usize = 64 << 10;
 
-/// Where the revisions stand.
-#[derive(Clone, Copy)]
-pub enum Counter {
-    /// A server runs, or crashed. It hands out no revision above this one.
-    Reserved(Revision),
-    /// The server stopped cleanly at this revision.
-    Stopped(Revision),
-}
-
-pub struct Contents {
+pub struct Disk {
+    root: PathBuf,
+    /// Or why there is none to write to.
+    tree: Result<Tree, String>,
+    spare: Spare,
+    witness: Witness,
+    keyring: Keyring,
     pub counter: Counter,
-    pub objects: Vec<(Arc<str>, Arc<Object>)>,
-}
-
-/// A revision and a payload.
-type Record = (Revision, Vec<u8>);
-
-/// Records by key. A key with none is removed.
-#[derive(Default)]
-pub struct Batch(Vec<(String, Option<Record>)>);
-
-impl Batch {
-    pub fn set(&mut self, collection: &str, key: &Key, object: Option<&Object>) {
-        let record = object.map(|object| (object.meta.revision, object.json().to_vec()));
-        self.0.push((format!("{OBJECT_PREFIX}{collection}/{}/{}", key.namespace, key.name), record));
-    }
-
-    pub fn set_counter(&mut self, counter: Counter) {
-        let record = match counter {
-            Counter::Reserved(revision) => (revision, b"reserved".into()),
-            Counter::Stopped(revision) => (revision, b"stopped".into()),
-        };
-        self.0.push((COUNTER_KEY.into(), Some(record)));
-    }
-}
-
-fn seal(key_id: u32, revision: Revision, payload: &[u8]) -> Vec<u8> {
-    let mut record = [&[FORMAT][..], &key_id.to_be_bytes(), &revision.to_be_bytes(), payload].concat();
-    record.extend(crc32fast::hash(&record).to_be_bytes());
-    record
-}
-
-fn unseal(record: &[u8]) -> Option<(u32, Revision, &[u8])> {
-    let (content, checksum) = record.split_last_chunk()?;
-    let (key_id, rest) = content.strip_prefix(&[FORMAT])?.split_first_chunk()?;
-    let (revision, payload) = rest.split_first_chunk()?;
-    (crc32fast::hash(content) == u32::from_be_bytes(*checksum)).then_some((
-        u32::from_be_bytes(*key_id),
-        Revision::from_be_bytes(*revision),
-        payload,
-    ))
-}
-
-fn open_sled(folder: &Path) -> sled::Result<sled::Db> {
-    sled::Config::new().path(folder).cache_capacity(2 << 20).flush_every_ms(None).open()
+    /// The number of the last batch that was tried, and of the last that the tree took.
+    batch: u64,
+    base: u64,
+    /// Some Secret is not under the current key.
+    has_stale_secrets: bool,
+    /// [`MAX_GROWTH`], or more if a new tree was not far below that.
+    growth_limit: u64,
+    next_rewrite: Instant,
 }
 
 /// The highest revision that the store in `root` may have handed out, if it exists and can still tell.
 pub fn last_revision(root: &Path) -> Option<Revision> {
-    let folder = Some(root.join("sled")).filter(|folder| folder.exists())?;
-    let read = || unseal(&open_sled(&folder).ok()?.get(COUNTER_KEY).ok()??).map(|(_, revision, _)| revision);
-    std::panic::catch_unwind(read).ok().flatten()
+    let in_tree = || Tree::open(&Some(root.join(TREE)).filter(|folder| folder.exists())?).ok()?.counter().ok();
+    // The witness may be one reservation behind.
+    Witness::read(root).map(|mark| mark.revision + super::BLOCK).or_else(|| Some(in_tree()?.0.revision()))
 }
 
-pub struct Disk {
-    db: sled::Db,
-    folder: PathBuf,
-    log: File,
-    synced_blobs: HashSet<PathBuf>,
-    keyring: Keyring,
+/// As `df` counts it. A file system that does not say has enough.
+fn free_bytes(path: &Path) -> u64 {
+    let report = nix::sys::statvfs::statvfs(path).ok().filter(|report| report.blocks() > 0);
+    report.map_or(u64::MAX, |report| report.blocks_available().saturating_mul(report.fragment_size()))
+}
+
+/// Returns whether the folder has its format's file.
+fn check_format(root: &Path) -> Result<bool, Error> {
+    let path = root.join(FORMAT_FILE);
+    let Some(text) = files::optional(fs::read(&path)).at(&path)? else { return Ok(false) };
+    match String::from_utf8_lossy(&text).trim().parse::<u32>() {
+        Ok(format) if format == u32::from(FORMAT) => Ok(true),
+        Ok(format) if format > u32::from(FORMAT) => Err(Error::Storage(format!(
+            "{} has store format {format}, but this build reads format {FORMAT}. Run the newer build that wrote it",
+            root.display()
+        ))),
+        _ => Err(damaged(root, "its file `format` names no format")),
+    }
+}
+
+/// Finishes or undoes a change of trees that was cut short.
+fn settle_trees(root: &Path) -> io::Result<()> {
+    let [tree, next, former] = [TREE, NEXT_TREE, FORMER_TREE].map(|name| root.join(name));
+    if former.exists() && !tree.exists() {
+        fs::rename(&former, &tree).at(&tree)?;
+        files::sync(root)?;
+    }
+    [next, former].iter().try_for_each(|folder| files::optional(fs::remove_dir_all(folder)).map(drop).at(folder))
 }
 
 impl Disk {
-    pub fn open(root: &Path, keyring: Keyring) -> Result<(Self, Contents), Error> {
-        let (folder, format_file) = (root.join("sled"), root.join(FORMAT_FILE));
+    /// Founds a store if `root` has none.
+    pub fn open(root: &Path, keyring: Keyring) -> Result<(Self, Vec<Filed>), Error> {
         files::create_folder(root, 0o700)?;
-        let format = files::optional(fs::read_to_string(&format_file)).at(&format_file)?;
-        if let Some(format) = format.as_deref().map(str::trim).filter(|format| *format != FORMAT.to_string()) {
-            let path = root.display();
-            return Err(Error::Storage(format!(
-                "{path} has store format {format:?}, but this build reads format {FORMAT}. Run the newer build that wrote it"
-            )));
+        let (has_format, mark) = (check_format(root)?, Witness::read(root));
+        settle_trees(root)?;
+        let (spare, entries) = Spare::open(root)?;
+        if free_bytes(root) < BALLAST_STEP {
+            spare.shed_ballast().at(root)?;
         }
-        let db = open_sled(&folder).map_err(|error| damaged(&folder, error))?;
-        let log = File::open(folder.join("db")).at(&folder)?;
-        let mut disk = Self { db, folder, log, synced_blobs: HashSet::new(), keyring };
-        // The format file comes last, so a first start that was cut short is simply done again.
-        if format.is_none() && disk.db.is_empty() {
-            let mut batch = Batch::default();
-            batch.set_counter(Counter::Stopped(1));
-            disk.write(batch)?;
+        let mut disk = Self {
+            root: root.into(),
+            tree: Err("it is new".into()),
+            spare,
+            witness: Witness::open(root)?,
+            keyring,
+            counter: Counter::Stopped(1),
+            batch: entries.last().map(|last| last.batch).max(mark.map(|mark| mark.batch)).unwrap_or(0),
+            base: 0,
+            has_stale_secrets: false,
+            growth_limit: MAX_GROWTH,
+            next_rewrite: Instant::now(),
+        };
+        let is_new = !has_format && mark.is_none() && !root.join(TREE).exists();
+        let objects = if is_new { Vec::new() } else { disk.read(entries, mark)? };
+        if disk.keyring.lacks_a_key() {
+            disk.keyring.add_key()?;
         }
-        let contents = disk.read()?;
-        if format.is_none() {
-            files::sync(&disk.folder.join("conf"))?;
-            files::sync(&disk.folder)?;
-            files::replace_durably(&format_file, format!("{FORMAT}\n"), 0o600)?;
+        // Without a tally in the tree, nothing could tell which of the spare file's entries belong to it.
+        if disk.base == 0 {
+            disk.rewrite(&objects)?;
+        } else if !disk.has_stale_secrets {
+            disk.keyring.drop_old_keys().ok();
+        }
+        if !has_format {
+            files::replace_durably(&root.join(FORMAT_FILE), format!("{FORMAT}\n"), 0o600)?;
             root.parent().map_or(Ok(()), files::sync)?;
         }
-        disk.reencrypt(false)?;
-        Ok((disk, contents))
+        disk.tend(|| objects.clone());
+        Ok((disk, objects))
     }
 
-    /// Calls `visit` with the key, the encryption key's id, the revision and the plain payload of each record.
-    fn scan(
-        &self,
-        prefix: &str,
-        mut visit: impl FnMut(&str, u32, Revision, Vec<u8>) -> Option<()>,
-    ) -> Result<(), Error> {
-        for entry in self.db.scan_prefix(prefix) {
-            let (key, record) = entry.map_err(|error| damaged(&self.folder, error))?;
-            let name = String::from_utf8_lossy(&key);
-            let bad_record = || damaged(&self.folder, format!("the record {name} fails its check"));
-            let (key_id, revision, payload) = unseal(&record).ok_or_else(bad_record)?;
-            visit(&name, key_id, revision, self.keyring.decrypt(key_id, &key, payload)?).ok_or_else(bad_record)?;
+    fn read(&mut self, entries: Vec<Entry>, mark: Option<Mark>) -> Result<Vec<Filed>, Error> {
+        let root = self.root.clone();
+        let unreadable = |error: io::Error| match error.kind() {
+            io::ErrorKind::StorageFull => Error::NoRoom(format!("cannot open the store: {}", full_disk(&root))),
+            _ => damaged(&root, error),
+        };
+        if !root.join(TREE).join("db").exists() {
+            return Err(damaged(&root, "its database is missing"));
         }
-        Ok(())
-    }
+        let mut tree = Tree::open(&root.join(TREE)).map_err(unreadable)?;
+        let (counter, tally) = tree.counter().map_err(unreadable)?;
+        (self.counter, self.base) = (counter, tally.map_or(0, |tally| tally.batch));
+        // sled may hold any part of the batch at which it failed.
+        let later = Vec::from_iter(entries.into_iter().filter(|entry| tally.is_some() && entry.batch >= self.base));
+        let last = later.last().map_or(self.base, |entry| entry.batch);
+        let is_behind = mark.is_some_and(|mark| mark.batch > last) || later.iter().any(|entry| entry.base > self.base);
+        if tally.is_some() && is_behind {
+            return Err(damaged(&root, "writes that were acknowledged are missing"));
+        }
+        self.batch = self.batch.max(last);
 
-    fn read(&self) -> Result<Contents, Error> {
-        let (mut counter, mut objects) = (None, Vec::new());
-        self.scan("", |key, _, revision, payload| {
-            if let Some((collection, _)) = key.strip_prefix(OBJECT_PREFIX).and_then(|key| key.split_once('/')) {
-                objects.push((collection.into(), Arc::new(Object::parse(payload.into()).ok()?)));
-            } else if key == COUNTER_KEY {
-                counter =
-                    Some(if payload == b"stopped" { Counter::Stopped(revision) } else { Counter::Reserved(revision) });
+        let mut newer = record::Records::new();
+        later.into_iter().for_each(|entry| newer.extend(entry.records));
+        let counter = newer.remove(COUNTER_KEY).flatten().and_then(|record| Counter::unseal(&record));
+        let mut objects = Vec::new();
+        tree.read(|key, record| objects.extend((!newer.contains_key(key)).then(|| self.decode(key, record))))
+            .map_err(unreadable)?;
+        objects.extend(newer.iter().filter_map(|(key, record)| Some(self.decode(key, record.as_ref()?))));
+        match counter {
+            Some((counter, _)) => (self.counter, self.tree) = (counter, Err(full_disk(&root))),
+            None if tally.is_some_and(|tally| tally.sum != tree.sum) => {
+                return Err(damaged(&root, "its objects do not match their checksum"));
             }
-            Some(())
-        })?;
-        Ok(Contents {
-            counter: counter.ok_or_else(|| damaged(&self.folder, "its revision counter is missing"))?,
-            objects,
-        })
+            None => {
+                self.tree = Ok(tree);
+                self.spare.reset();
+            }
+        }
+        objects.into_iter().collect()
     }
 
-    /// Brings every Secret to the current key, or to a new one. A crash in between is made good at the next start.
-    pub fn reencrypt(&mut self, with_new_key: bool) -> Result<(), Error> {
-        if with_new_key || self.keyring.lacks_a_key() {
-            self.keyring.add_key()?;
+    fn decode(&mut self, key: &str, record: &[u8]) -> Result<Filed, Error> {
+        let bad_record = || damaged(&self.root, format!("the record {key} fails its check"));
+        let (key_id, _, payload) = record::unseal(record).ok_or_else(bad_record)?;
+        let object = Object::parse(self.keyring.decrypt(key_id, key.as_bytes(), payload)?.into());
+        let filed = record::collection_of(key).map(Arc::from).zip(object.ok().map(Arc::new)).ok_or_else(bad_record)?;
+        self.has_stale_secrets |=
+            record::is_secret(key) && (key_id != self.keyring.current() || self.keyring.lacks_a_key());
+        Ok(filed)
+    }
+
+    /// Leaves a tree whose disk is full, and writes a new one where that is due and possible.
+    pub fn tend(&mut self, everything: impl FnOnce() -> Vec<Filed>) {
+        let free = free_bytes(&self.root);
+        if free < MIN_FREE_BYTES {
+            return self.leave_tree(full_disk(&self.root));
         }
-        let mut batch = Batch::default();
-        self.scan(SECRET_PREFIX, |key, key_id, revision, payload| {
-            batch.0.extend((key_id != self.keyring.current()).then(|| (key.to_owned(), Some((revision, payload)))));
-            Some(())
-        })?;
-        self.write(batch)?;
+        let is_fit = |tree: &Tree| tree.bytes_on_disk() < self.growth_limit * tree.live_bytes + SLACK_BYTES;
+        if self.tree.as_ref().is_ok_and(is_fit) && !self.has_stale_secrets || Instant::now() < self.next_rewrite {
+            return;
+        }
+        let (objects, was_in_trouble) = (everything(), self.tree.is_err());
+        let outcome = (free > room_for(&objects)).then(|| self.rewrite(&objects));
+        match outcome {
+            Some(Ok(())) if was_in_trouble => tracing::info!("the store takes all writes again"),
+            Some(Ok(())) => {}
+            _ => self.next_rewrite = Instant::now() + RETRY_PAUSE,
+        }
+    }
+
+    fn leave_tree(&mut self, why: String) {
+        if self.tree.is_ok() {
+            tracing::error!("{why}. Until then the store takes only deletions and small updates");
+        }
+        self.tree = Err(why);
+    }
+
+    /// Puts a tree with just `objects` in place of the present one.
+    pub fn rewrite(&mut self, objects: &[Filed]) -> Result<(), Error> {
+        let root = self.root.clone();
+        let [folder, next, former] = [TREE, NEXT_TREE, FORMER_TREE].map(|name| root.join(name));
+        settle_trees(&root)?;
+        self.batch += 1;
+        let written = self.write_tree(&next, objects).and_then(|tree| {
+            let place = || {
+                self.tree = Err(format!("cannot replace {}", folder.display()));
+                files::optional(fs::rename(&folder, &former)).at(&former)?;
+                fs::rename(&next, &folder).at(&folder)?;
+                files::sync(&root)
+            };
+            Ok(tree.move_to(&folder, place)?)
+        });
+        settle_trees(&root).ok();
+        let tree = written?;
+        self.growth_limit = MAX_GROWTH.max(2 * tree.bytes_on_disk() / tree.live_bytes.max(SLACK_BYTES));
+        (self.tree, self.base, self.has_stale_secrets) = (Ok(tree), self.batch, false);
+        self.witness.note(Mark { batch: self.batch, revision: self.counter.revision() });
+        self.spare.reset();
         self.keyring.drop_old_keys()
+    }
+
+    fn write_tree(&self, folder: &Path, objects: &[Filed]) -> Result<Tree, Error> {
+        let mut tree = Tree::open(folder)?;
+        // The empty one leaves the counter in a tree with no objects.
+        for chunk in objects.chunks(64).chain([&[][..]]) {
+            let mut batch = Batch::default();
+            chunk.iter().for_each(|(collection, object)| batch.set(collection, &object.meta.key, Some(object)));
+            tree.apply(&batch.seal(&self.keyring)?, self.counter, self.batch)?;
+        }
+        Ok(tree)
+    }
+
+    /// Brings every Secret to a new key. A crash in between is made good at the next start.
+    pub fn rotate_key(&mut self, objects: &[Filed]) -> Result<(), Error> {
+        self.keyring.add_key()?;
+        self.has_stale_secrets = true;
+        self.rewrite(objects)
     }
 
     pub fn encryption_key(&self) -> Option<u32> {
         Some(self.keyring.current()).filter(|id| *id != PLAIN)
     }
 
+    /// Why writes are restricted, if they are.
+    pub fn trouble(&self) -> Option<&str> {
+        self.tree.as_ref().err().map(String::as_str)
+    }
+
+    /// The spare file is for what makes room, and for the updates with which components get there.
+    pub fn admit(&self, write: &Write) -> Result<(), Error> {
+        let Some(trouble) = self.trouble() else { return Ok(()) };
+        let is_leaving = write.delete || write.draft.meta().deleted.is_some();
+        let is_small_update = write.expected.is_some() && write.draft.size() < SMALL_OBJECT;
+        match is_leaving || is_small_update && !self.spare.is_half_used() {
+            true => Ok(()),
+            false => Err(Error::NoRoom(trouble.into())),
+        }
+    }
+
     /// Writes the whole batch or none of it, and returns once it is on stable storage.
     pub fn write(&mut self, batch: Batch) -> Result<(), Error> {
-        let mut records = sled::Batch::default();
-        for (key, record) in batch.0 {
-            match record {
-                Some((revision, payload)) if key.starts_with(SECRET_PREFIX) => {
-                    records.insert(
-                        key.as_bytes(),
-                        seal(self.keyring.current(), revision, &self.keyring.encrypt(key.as_bytes(), payload)?),
-                    );
+        // A batch that fails may reach the disk after all, so its number is not used again.
+        (self.counter, self.batch) = (batch.counter.unwrap_or(self.counter), self.batch + 1);
+        let mut records = batch.seal(&self.keyring)?;
+        if let Ok(tree) = &mut self.tree {
+            match tree.apply(&records, self.counter, self.batch).and_then(|()| tree.sync()) {
+                Ok(()) => self.base = self.batch,
+                Err(error) if error.kind() == io::ErrorKind::StorageFull => self.leave_tree(full_disk(&self.root)),
+                Err(error) => {
+                    self.leave_tree(format!("cannot write to {}: {error}; check the disk", self.root.display()))
                 }
-                Some((revision, payload)) => records.insert(key.as_bytes(), seal(PLAIN, revision, &payload)),
-                None => records.remove(key.as_bytes()),
             }
         }
-        let flushed = self.db.apply_batch(records).and_then(|()| self.db.flush());
-        flushed.map_err(|error| Error::Storage(format!("cannot write to {}: {error}", self.folder.display())))?;
-        // sled's flush only calls sync_file_range, and never syncs the files that hold large values.
-        let blob_folder = self.folder.join("blobs");
-        let blobs: HashSet<_> = files::list(&blob_folder)?.into_iter().collect();
-        if !blobs.is_subset(&self.synced_blobs) {
-            for blob in blobs.difference(&self.synced_blobs) {
-                files::optional(files::sync(blob))?;
+        if let Err(trouble) = &self.tree {
+            records.insert(COUNTER_KEY.into(), Some(self.counter.seal(Tally::default())));
+            let mut entry = Entry { base: self.base, batch: self.batch, records };
+            if let Err(error) = self.spare.append(&entry) {
+                // The next start must still learn that sled has failed.
+                entry.records.retain(|key, _| key == COUNTER_KEY);
+                self.spare.append(&entry).ok();
+                return Err(Error::NoRoom(format!("{trouble} ({error})")));
             }
-            files::sync(&blob_folder)?;
         }
-        self.synced_blobs = blobs;
-        Ok(self.log.sync_data().at(&self.folder)?)
+        self.witness.note(Mark { batch: self.batch, revision: self.counter.revision() });
+        Ok(())
     }
 }
 
-fn damaged(folder: &Path, why: impl std::fmt::Display) -> Error {
+/// The free space with which a new tree is worth trying.
+fn room_for(objects: &[Filed]) -> u64 {
+    3 * objects.iter().map(|(_, object)| object.json().len() as u64).sum::<u64>() + 4 * MIN_FREE_BYTES
+}
+
+fn full_disk(root: &Path) -> String {
+    format!("the disk of {} is full; free some space", root.display())
+}
+
+fn damaged(root: &Path, why: impl std::fmt::Display) -> Error {
     Error::Storage(format!(
         "cannot read the store in {}: {why}. `coracle snapshot restore` goes back to the newest snapshot, and keeps these files",
-        folder.display()
+        root.display()
     ))
 }

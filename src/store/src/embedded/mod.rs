@@ -1,6 +1,10 @@
 //! The embedded backend: one thread commits the waiting writes to sled as a group.
 
 mod disk;
+mod record;
+mod spare;
+mod tree;
+mod witness;
 
 use std::collections::{HashMap, HashSet};
 use std::mem::take;
@@ -10,9 +14,10 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use coracle_api::{Key, Object, Revision};
+use disk::Disk;
 pub use disk::last_revision;
-use disk::{Batch, Counter, Disk};
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use record::{Batch, Counter};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::snapshot::Snapshot;
@@ -25,6 +30,9 @@ const BLOCK: Revision = 1 << 22;
 const MAX_WAITING_WRITES: usize = 1024;
 /// Leaves a slow disk the rest of the ten seconds that [`Durability::Soon`] allows.
 const SOON: Duration = Duration::from_secs(8);
+/// A write that takes this long is worth a warning, at most once in [`WARNING_PAUSE`].
+const SLOW: Duration = Duration::from_secs(5);
+const WARNING_PAUSE: Duration = Duration::from_secs(600);
 
 type Slot = (Arc<str>, Key);
 type Reply = oneshot::Sender<Result<Arc<Object>, Error>>;
@@ -56,6 +64,8 @@ struct State {
     write_at_stop: HashSet<Slot>,
     due: Option<Instant>,
     closing: bool,
+    trouble: Option<String>,
+    warned_of_slowness: Option<Instant>,
     encryption_key: Option<u32>,
     rotation: Option<oneshot::Sender<Result<(), Error>>>,
 }
@@ -74,34 +84,31 @@ impl State {
 /// Makes an embedded store in `folder`, which must be new, whose revisions go on after `revision`.
 pub fn restore(snapshot: &Snapshot, revision: Revision, folder: &Path, keyring: Keyring) -> Result<(), Error> {
     let (mut disk, _) = Disk::open(folder, keyring)?;
-    for objects in snapshot.objects.chunks(MAX_WAITING_WRITES) {
-        let mut batch = Batch::default();
-        objects.iter().for_each(|(collection, object)| batch.set(collection, &object.meta.key, Some(object)));
-        // As after a crash, so that the leases are stamped anew.
-        batch.set_counter(Counter::Reserved(revision));
-        disk.write(batch)?;
-    }
-    Ok(())
+    // As after a crash, so that the leases are stamped anew.
+    disk.counter = Counter::Reserved(revision);
+    disk.rewrite(&snapshot.objects)
 }
 
 impl Embedded {
     pub fn open(folder: &Path, keyring: Keyring) -> Result<(Self, Arc<Mirror>), Error> {
-        let (mut disk, contents) = Disk::open(folder, keyring)?;
-        let (last, recovered_from_crash) = match contents.counter {
+        let (mut disk, objects) = Disk::open(folder, keyring)?;
+        let (last, recovered_from_crash) = match disk.counter {
             Counter::Stopped(revision) => (revision, false),
             Counter::Reserved(revision) => (revision + 1, true),
         };
         let reserved = last + BLOCK;
         let mut batch = Batch::default();
-        batch.set_counter(Counter::Reserved(reserved));
+        batch.counter = Some(Counter::Reserved(reserved));
         disk.write(batch)?;
 
-        let mirror = Arc::new(Mirror::new(last, contents.objects));
+        let mirror = Arc::new(Mirror::new(last, objects));
         let state = Mutex::new(State {
             last,
             reserved,
             free_until: reserved,
             encryption_key: disk.encryption_key(),
+            trouble: disk.trouble().map(String::from),
+            due: disk.trouble().map(|_| Instant::now() + SOON),
             ..State::default()
         });
         let shared = Arc::new(Shared { mirror: mirror.clone(), state, work: Condvar::new() });
@@ -138,7 +145,7 @@ impl Shared {
         let mut state = self.state.lock();
         while !(state.closing && state.waiting.is_empty()) {
             if let Some(reply) = state.rotation.take() {
-                let outcome = MutexGuard::unlocked(&mut state, || disk.reencrypt(true));
+                let outcome = MutexGuard::unlocked(&mut state, || disk.rotate_key(&self.mirror.everything().1));
                 state.encryption_key = disk.encryption_key();
                 reply.send(outcome).ok();
                 continue;
@@ -151,7 +158,7 @@ impl Shared {
             }
         }
         let mut batch = self.batch_of(state.write_soon.iter().chain(&state.write_at_stop));
-        batch.set_counter(Counter::Stopped(state.last));
+        batch.counter = Some(Counter::Stopped(state.last));
         disk.write(batch)
     }
 
@@ -164,21 +171,23 @@ impl Shared {
     }
 
     fn commit_batch(&self, state: &mut MutexGuard<State>, disk: &mut Disk) {
+        MutexGuard::unlocked(state, || disk.tend(|| self.mirror.everything().1));
         let gap_end = state.last + GAP;
         let (mut accepted, mut refused, mut top) = (Vec::new(), Vec::new(), gap_end);
         for (write, reply, _permit) in take(&mut state.waiting) {
-            if self.check(state, &write).is_ok() {
+            if let Err(error) = self.check(state, &write).and_then(|()| disk.admit(&write)) {
+                refused.push((reply, error));
+            } else {
                 top += 1;
                 state.in_flight.insert(slot(&write), (!write.delete).then_some(top));
                 accepted.push((write, top, reply));
-            } else {
-                refused.push(reply);
             }
         }
         if !accepted.is_empty() {
             state.free_until = gap_end.min(state.reserved);
         }
-        let deferred = take(&mut state.write_soon);
+        // Events would soon use up the spare file, so they wait for the next tree.
+        let deferred = if disk.trouble().is_none() { take(&mut state.write_soon) } else { HashSet::new() };
         state.due = None;
         let reserve = (top + BLOCK / 2 > state.reserved).then_some(top + BLOCK);
 
@@ -190,11 +199,8 @@ impl Shared {
                 ((write.collection, object, write.delete), reply)
             };
             let stamped: Vec<_> = accepted.into_iter().map(stamp).collect();
-            if let Some(reserved) = reserve {
-                batch.set_counter(Counter::Reserved(reserved));
-            }
-            let is_empty = stamped.is_empty() && deferred.is_empty() && reserve.is_none();
-            (stamped, if is_empty { Ok(()) } else { disk.write(batch) })
+            batch.counter = reserve.map(Counter::Reserved);
+            (stamped, if batch.is_empty() { Ok(()) } else { disk.write(batch) })
         });
 
         let slots = take(&mut state.in_flight).into_keys();
@@ -204,11 +210,13 @@ impl Shared {
                 slots.for_each(|slot| _ = state.write_at_stop.remove(&slot));
                 self.mirror.publish(stamped.iter().map(|(write, _)| write.clone()));
             }
-            Err(error) => {
-                tracing::error!("{error}");
-                // The batch may reach the disk after all, so write back what the mirror holds.
-                state.defer(slots.chain(deferred));
-            }
+            // The batch may reach the disk after all, so write back what the mirror holds.
+            Err(_) => state.defer(slots.chain(deferred)),
+        }
+        state.trouble = disk.trouble().map(String::from);
+        if state.trouble.is_some() {
+            // To look again whether there is room.
+            state.defer([]);
         }
         if !stamped.is_empty() {
             state.last = top;
@@ -218,8 +226,17 @@ impl Shared {
             reply.send(written.clone().map(|()| object)).ok();
         }
         // Losers hear of it only now, so that their next read sees the winner.
-        for reply in refused {
-            reply.send(Err(Error::Conflict)).ok();
+        for (reply, error) in refused {
+            reply.send(Err(error)).ok();
+        }
+    }
+
+    fn warn_of_slowness(&self) {
+        let mut state = self.state.lock();
+        if state.warned_of_slowness.is_none_or(|then| then.elapsed() > WARNING_PAUSE) {
+            state.warned_of_slowness = Some(Instant::now());
+            drop(state);
+            tracing::warn!("the disk is slow: a write has waited {SLOW:?} for it. Reads, heartbeats and pods go on");
         }
     }
 }
@@ -234,7 +251,7 @@ impl Backend for Embedded {
             }
         }
         let permit = self.room.clone().acquire_owned().await.map_err(|_| Error::Closed)?;
-        let (reply, answer) = oneshot::channel();
+        let (reply, mut answer) = oneshot::channel();
         {
             let mut state = self.shared.state.lock();
             if state.closing {
@@ -243,6 +260,10 @@ impl Backend for Embedded {
             state.waiting.push((write, reply, permit));
         }
         self.shared.work.notify_one();
+        if let Ok(prompt) = tokio::time::timeout(SLOW, &mut answer).await {
+            return prompt.map_err(|_| Error::Closed)?;
+        }
+        self.shared.warn_of_slowness();
         answer.await.map_err(|_| Error::Closed)?
     }
 
@@ -256,6 +277,10 @@ impl Backend for Embedded {
 
     fn recovered_from_crash(&self) -> bool {
         self.recovered_from_crash
+    }
+
+    fn trouble(&self) -> Option<String> {
+        self.shared.state.lock().trouble.clone()
     }
 
     fn encryption_key(&self) -> Option<u32> {

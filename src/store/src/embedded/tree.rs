@@ -1,0 +1,174 @@
+//! A sled database, with what it lacks: flushes that are durable, and a checksum of all that it holds.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use coracle_host::files::{self, At};
+
+use super::record::{COUNTER_KEY, Counter, Records, Tally, weight};
+
+/// sled's files of large values.
+const BLOBS: &str = "blobs";
+/// A second link to each of those that the last durable state needs. sled removes one before what replaces it is durable.
+const HELD: &str = "held";
+
+pub struct Tree {
+    /// Absent only while it is dropped.
+    db: Option<sled::Db>,
+    folder: PathBuf,
+    log: File,
+    /// The sizes of the blobs that are durable, by name.
+    blobs: HashMap<String, u64>,
+    /// Of the weights of its objects.
+    pub sum: u64,
+    /// The bytes of all keys and records.
+    pub live_bytes: u64,
+}
+
+/// sled panics on some damage, and on some errors of the disk.
+fn guarded<T>(work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(io::Error::other("sled panicked")))
+}
+
+fn open_sled(folder: &Path) -> sled::Result<sled::Db> {
+    let open = || sled::Config::new().path(folder).cache_capacity(2 << 20).flush_every_ms(None).open();
+    // sled's own threads keep its lock for a moment after it is dropped.
+    for _ in 0..2000 {
+        match open() {
+            Err(error) if error.to_string().contains("acquire lock") => std::thread::sleep(Duration::from_millis(5)),
+            outcome => return outcome,
+        }
+    }
+    open()
+}
+
+impl Tree {
+    /// Creates one if `folder` is missing. To write to one that was there, [`Self::read`] it first.
+    pub fn open(folder: &Path) -> io::Result<Self> {
+        for held in files::list(&folder.join(HELD))? {
+            let blob = folder.join(BLOBS).join(files::name_of(&held));
+            if !blob.exists() {
+                fs::hard_link(&held, &blob).at(&blob)?;
+            }
+        }
+        files::create_folder(&folder.join(HELD), 0o700)?;
+        let db = Some(guarded(|| Ok(open_sled(folder)?))?);
+        let log = File::open(folder.join("db")).at(folder)?;
+        let mut blobs = HashMap::new();
+        for held in files::list(&folder.join(HELD))? {
+            // sled has removed those of an unfinished batch, and will use their names again.
+            match files::optional(folder.join(BLOBS).join(files::name_of(&held)).metadata())? {
+                Some(blob) => _ = blobs.insert(files::name_of(&held).into(), blob.len()),
+                None => fs::remove_file(&held).at(&held)?,
+            }
+        }
+        Ok(Self { db, folder: folder.into(), log, blobs, sum: 0, live_bytes: 0 })
+    }
+
+    fn db(&self) -> io::Result<sled::Db> {
+        self.db.clone().ok_or_else(|| io::Error::other("it is closed"))
+    }
+
+    pub fn counter(&self) -> io::Result<(Counter, Option<Tally>)> {
+        let record = guarded(|| Ok(self.db()?.get(COUNTER_KEY)?))?;
+        record.and_then(|it| Counter::unseal(&it)).ok_or_else(|| io::Error::other("its revision counter is missing"))
+    }
+
+    /// Calls `visit` with each object's key and record.
+    pub fn read(&mut self, mut visit: impl FnMut(&str, &[u8])) -> io::Result<()> {
+        guarded(|| {
+            for entry in self.db()?.iter() {
+                let (key, record) = entry?;
+                if key != COUNTER_KEY {
+                    self.count_in(&key, &record);
+                    visit(&String::from_utf8_lossy(&key), &record);
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn count_in(&mut self, key: &[u8], record: &[u8]) {
+        self.sum = self.sum.wrapping_add(weight(key, record));
+        self.live_bytes += (key.len() + record.len()) as u64;
+    }
+
+    /// All or nothing, and not durable before [`Self::sync`]. After an error the tree is of no further use.
+    pub fn apply(&mut self, records: &Records, counter: Counter, batch: u64) -> io::Result<()> {
+        guarded(|| {
+            let (db, mut changes) = (self.db()?, sled::Batch::default());
+            for (key, record) in records {
+                let key = key.as_bytes();
+                if let Some(old) = db.get(key)? {
+                    self.sum = self.sum.wrapping_sub(weight(key, &old));
+                    self.live_bytes = self.live_bytes.saturating_sub((key.len() + old.len()) as u64);
+                }
+                match record {
+                    Some(record) => {
+                        self.count_in(key, record);
+                        changes.insert(key, &record[..]);
+                    }
+                    None => changes.remove(key),
+                }
+            }
+            changes.insert(COUNTER_KEY, counter.seal(Tally { batch, sum: self.sum }));
+            Ok(db.apply_batch(changes)?)
+        })
+    }
+
+    /// sled's flush only calls `sync_file_range`, and never syncs a blob. The blobs come first: sled passes over one that
+    /// is missing, and would take the rest of its batch for all of it.
+    pub fn sync(&mut self) -> io::Result<()> {
+        let (blobs, held) = (self.folder.join(BLOBS), self.folder.join(HELD));
+        let (mut gone, mut has_new) = (std::mem::take(&mut self.blobs), false);
+        for path in files::list(&blobs)? {
+            let name = files::name_of(&path);
+            let size = match gone.remove(name) {
+                Some(size) => size,
+                None => {
+                    let Some(blob) = files::optional(File::open(&path)).at(&path)? else { continue };
+                    blob.sync_all().at(&path)?;
+                    // Some file systems have no links.
+                    fs::hard_link(&path, held.join(name)).ok();
+                    has_new = true;
+                    blob.metadata()?.len()
+                }
+            };
+            self.blobs.insert(name.into(), size);
+        }
+        if has_new {
+            files::sync(&blobs)?;
+        }
+        guarded(|| Ok(self.db()?.flush()?))?;
+        self.log.sync_data().at(&self.folder)?;
+        gone.keys().try_for_each(|name| files::optional(fs::remove_file(held.join(name))).map(drop).at(&held))
+    }
+
+    pub fn bytes_on_disk(&self) -> u64 {
+        self.log.metadata().map_or(0, |log| log.len()) + self.blobs.values().sum::<u64>()
+    }
+
+    /// Makes a new tree durable, and opens it again once `place` has moved it to `folder`.
+    pub fn move_to(mut self, folder: &Path, place: impl FnOnce() -> io::Result<()>) -> io::Result<Self> {
+        self.sync()?;
+        files::sync(&self.folder.join("conf"))?;
+        files::sync(&self.folder)?;
+        let (sum, live_bytes) = (self.sum, self.live_bytes);
+        drop(self);
+        place()?;
+        let mut moved = Self::open(folder)?;
+        (moved.sum, moved.live_bytes) = (sum, live_bytes);
+        Ok(moved)
+    }
+}
+
+impl Drop for Tree {
+    fn drop(&mut self) {
+        let db = self.db.take();
+        catch_unwind(AssertUnwindSafe(|| drop(db))).ok();
+    }
+}

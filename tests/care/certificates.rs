@@ -15,7 +15,8 @@ fn certificates_are_renewed_while_the_server_runs() {
 fn certificates_are_listed_and_rotated_on_demand() {
     let mut server = Server::started("");
     let table = server.coracle("certificate check").ok();
-    assert!(table.contains("request-header-ca") && table.matches("in 36").count() == 5, "{table}");
+    let counts = ["request-header-ca ", "in 36", " years"].map(|part| table.matches(part).count());
+    assert_eq!(counts, [1, 2, 3], "{table}");
     let (serial, kubeconfig) = (server.served("-serial"), server.read("kubeconfig"));
     server.coracle("certificate rotate --service api-server").ok();
     assert!(server.served("-serial") != serial && server.read("kubeconfig") == kubeconfig);

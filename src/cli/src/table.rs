@@ -20,7 +20,7 @@ pub fn row(cells: &[&str]) -> Vec<String> {
 /// Such as `in 364 days` or `5 minutes ago`.
 pub fn relative(then: Timestamp) -> String {
     let seconds = then.as_second() - time::now().as_second();
-    let units = [(86_400, "days"), (3600, "hours"), (60, "minutes")];
+    let units = [(365 * 86_400, "years"), (86_400, "days"), (3600, "hours"), (60, "minutes")];
     let (size, unit) = units.into_iter().find(|(size, _)| seconds.abs() >= 2 * size).unwrap_or((1, "seconds"));
     let count = seconds.abs() / size;
     if seconds > 0 { format!("in {count} {unit}") } else { format!("{count} {unit} ago") }

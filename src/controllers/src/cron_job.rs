@@ -15,6 +15,8 @@ use serde_json::{Value, json};
 use crate::{job, ownership};
 
 const SCHEDULED_FOR: &str = "batch.kubernetes.io/cronjob-scheduled-timestamp";
+/// After the clock is set back by less, no time runs twice. After more, the schedule goes on from the new time.
+const MAX_SECONDS_AHEAD: i64 = 86_400;
 
 pub struct CronJobs {
     /// For those that name none.
@@ -48,12 +50,14 @@ impl Controller for CronJobs {
         let (spec, owned) = (cron.spec.or_empty(), snapshot.cache(Job::resource()).owned_by(&cron.meta().uid));
         let mut jobs: Vec<View<Job>> =
             owned.iter().filter(|job| job.meta.key.namespace == key.namespace).filter_map(View::of).collect();
-        jobs.sort_by_key(|job| job.meta().created);
+        let is_credible = |time: &Timestamp| *time < time::after(now, MAX_SECONDS_AHEAD);
+        jobs.sort_by_key(|job| (is_credible(&job.meta().created), job.meta().created));
         // A Job that was started by hand has no say in the concurrency policy.
         let is_active = |job: &&View<Job>| job::end(job).is_none() && scheduled_for(job).is_some();
         let active: Vec<_> = jobs.iter().filter(is_active).collect();
         let recorded = cron.status.or_empty().last_schedule_time.as_ref().map(|time| time.0);
-        let last = jobs.iter().filter_map(|job| scheduled_for(job)).max().max(recorded);
+        let last =
+            jobs.iter().filter_map(|job| scheduled_for(job)).chain(recorded).max_by_key(|it| (is_credible(it), *it));
 
         // The status comes first, since it must outlast the Jobs that are pruned.
         let report =
@@ -78,7 +82,7 @@ impl Controller for CronJobs {
             (Err(why), _) => return plan.noting(warn("UnparseableSchedule", why)),
             (_, Err(why)) => return plan.noting(warn("UnknownTimeZone", why)),
         };
-        let since = last.unwrap_or(cron.meta().created);
+        let since = Some(last.unwrap_or(cron.meta().created)).filter(is_credible).unwrap_or(time::after(now, -60));
         let due = schedule.latest(since, now, &zone);
         let plan = plan.waking_at(schedule.next(due.unwrap_or(since), &zone));
         let Some(due) = due else { return plan };
@@ -168,11 +172,14 @@ mod tests {
     }
 
     #[test]
-    fn a_clock_that_jumps_years_starts_one_job_and_going_back_none() {
+    fn a_clock_that_jumps_years_starts_one_job_and_one_that_goes_back_resumes_the_schedule() {
         let mut world = world(json!({}));
         assert_eq!(advance(&mut world, 30_000_005).wake_at, Some(at(30_000_010 * 60)));
         advance(&mut world, 25);
         assert_eq!(world.names("Job"), ["tick-30000000"]);
+        advance(&mut world, 30);
+        advance(&mut world, 31);
+        assert_eq!(world.names("Job"), ["tick-30000000", "tick-30"]);
     }
 
     #[test]

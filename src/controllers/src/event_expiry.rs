@@ -36,7 +36,8 @@ impl Controller for EventExpiry {
             .into_iter()
             .filter_map(|path| time::parse(json::lookup(&value, path).text()));
         match time::after(seen.filter(|seen| *seen <= now).fold(event.meta.created, Timestamp::max), LIFE_SECONDS) {
-            end if end > now => Plan::default().waking_at(Some(end)),
+            // One from further ahead was made before the clock was set back.
+            end if end > now && end < time::after(now, 2 * LIFE_SECONDS) => Plan::default().waking_at(Some(end)),
             _ => Plan::of([Request::delete(events(), &event.meta, DeleteOptions::default())]),
         }
     }

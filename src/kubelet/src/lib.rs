@@ -123,6 +123,11 @@ impl Kubelet {
         let (for_node, for_pods, for_eviction) = (kubelet.clone(), kubelet.clone(), kubelet.clone());
         tasks.spawn("node-status", move || node::keep_alive(for_node.clone()));
         tasks.spawn("kubelet", move || pods::run(for_pods.clone(), cache.clone()));
+        let for_clock = kubelet.clone();
+        tasks.spawn("clock", move || {
+            let kubelet = for_clock.clone();
+            async move { Ok(coracle_client::driver::clock::on_each_jump(|| kubelet.wake_workers()).await?) }
+        });
         tasks.spawn("eviction", move || eviction::run(for_eviction.clone()));
         let (for_images, for_plugins) = (kubelet.clone(), kubelet.clone());
         kubelet.plugins.serve(move || for_plugins.holding_pods());

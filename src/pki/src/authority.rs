@@ -14,11 +14,8 @@ use x509_parser::parse_x509_certificate;
 use crate::certificate::{certificates, is_root, to_pem};
 use crate::{Error, keys};
 
-pub(crate) const AUTHORITY_LIFE: Duration = Duration::days(3650);
 /// The common names of the authorities that we make begin with it.
 pub(crate) const OWN_PREFIX: &str = "coracle-";
-/// So that a client whose clock is a little behind accepts a new certificate.
-const BACKDATE: Duration = Duration::hours(1);
 
 pub struct Authority {
     /// Its own certificate first; then those above it, and those of the authorities that it has replaced.
@@ -54,9 +51,15 @@ pub(crate) fn date(time: Timestamp) -> OffsetDateTime {
     OffsetDateTime::UNIX_EPOCH + Duration::seconds(time.as_second())
 }
 
+/// The end of a certificate that is to have none.
+pub(crate) fn never() -> OffsetDateTime {
+    rcgen::date_time_ymd(9999, 1, 1)
+}
+
 pub(crate) fn parameters(common_name: &str, life: Duration, hosts: &[String]) -> Result<CertificateParams, Error> {
     let (mut parameters, now) = (CertificateParams::new(hosts)?, date(coracle_api::time::now()));
-    (parameters.not_before, parameters.not_after) = (now - BACKDATE, now.saturating_add(life));
+    // Either side's clock may be far behind, as on a machine with no battery.
+    (parameters.not_before, parameters.not_after) = (OffsetDateTime::UNIX_EPOCH, now.saturating_add(life).min(never()));
     parameters.serial_number = Some(SerialNumber::from_slice(&(rand::random::<u128>() >> 1).to_be_bytes()));
     parameters.distinguished_name = DistinguishedName::new();
     parameters.distinguished_name.push(DnType::CommonName, common_name);
@@ -64,8 +67,9 @@ pub(crate) fn parameters(common_name: &str, life: Duration, hosts: &[String]) ->
     Ok(parameters)
 }
 
+/// It has no end, since the clock by which that would be set may be decades off.
 pub(crate) fn authority_parameters(common_name: &str) -> Result<CertificateParams, Error> {
-    let mut parameters = parameters(common_name, AUTHORITY_LIFE, &[])?;
+    let mut parameters = parameters(common_name, Duration::MAX, &[])?;
     parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     parameters.key_usages.push(KeyUsagePurpose::KeyCertSign);
     Ok(parameters)
@@ -137,7 +141,7 @@ impl Authority {
 
     /// For someone else's key, which is given in DER. Returns the chain in PEM.
     pub fn certify(&self, common_name: &str, role: Role, public_key: &[u8]) -> Result<String, Error> {
-        let life = self.leaf_life.try_into().unwrap_or(AUTHORITY_LIFE);
+        let life = self.leaf_life.try_into().unwrap_or(Duration::MAX);
         let mut leaf = parameters(common_name, life, if let Role::Server(hosts) = role { hosts } else { &[] })?;
         leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         if let Role::Client(group) = role {

@@ -64,7 +64,7 @@ pub struct Authorities {
 }
 
 impl Authorities {
-    /// Makes whatever `folder` lacks, and extends what is about to expire.
+    /// Makes whatever `folder` lacks, and takes the end off those of ours that have one.
     pub fn load_or_create(folder: &Path) -> Result<Self, Error> {
         files::create_folder(folder, 0o700)?;
         for name in AUTHORITY_NAMES {
@@ -80,7 +80,7 @@ impl Authorities {
         let [server, client, front_proxy] = AUTHORITY_NAMES.map(|name| Authority::load(folder, name));
         let (server, client, mut front_proxy, path) = (server?, client?, front_proxy?, folder.join(TOKEN_KEY));
         // Its one client's key never leaves the process, so nothing is gained by renewing it.
-        front_proxy.leaf_life = authority::AUTHORITY_LIFE.unsigned_abs();
+        front_proxy.leaf_life = std::time::Duration::MAX;
         let (current, former) = keys::load(&path)?;
         let service_account_key = jwt::SigningKey::new(&current, &former).map_err(|why| Error::damaged(&path, why))?;
         Ok(Self { server, client, front_proxy, service_account_key })

@@ -6,33 +6,27 @@ use std::path::Path;
 use coracle_api::time::{self, Timestamp};
 use coracle_host::files::{self, At};
 
-use crate::authority::{OWN_PREFIX, authority_parameters, date, new_common_name, paths};
+use crate::authority::{OWN_PREFIX, authority_parameters, date, never, new_common_name, paths};
 use crate::certificate::{certificates, is_root, to_pem};
 use crate::{AUTHORITY_NAMES, Authorities, Authority, Error, Summary, TOKEN_KEY, keys};
-
-/// An authority of ours is extended once it has less left.
-const RESERVE_SECONDS: i64 = 3 * 365 * 86_400;
 
 fn unexpired(pem: &str, now: Timestamp) -> Vec<String> {
     let is_unexpired = |der: &[u8]| Summary::of(der).is_some_and(|summary| summary.not_after > now);
     certificates(pem).iter().filter(|der| is_unexpired(der)).map(|der| to_pem(der)).collect()
 }
 
-/// Signs an authority of ours anew if it is near its end or before its start. Its name and key stay, so all that it has
-/// issued stays valid. Its dates only widen, since the clock may be what is wrong.
+/// Signs an authority of ours anew if it has an end, as those of release 0.1.0 do. Its name and key stay, so all that it
+/// has issued stays valid.
 pub(crate) fn extend(folder: &Path, name: &str) -> Result<(), Error> {
-    let (authority, now) = (Authority::load(folder, name)?, time::now());
+    let authority = Authority::load(folder, name)?;
     let all = certificates(&authority.certificate_pem);
     let Some(((own, others), old)) = all.split_first().zip(Summary::of_pem(&authority.certificate_pem)) else {
         return Ok(());
     };
-    let is_fit = old.not_before <= now && old.not_after > time::after(now, RESERVE_SECONDS);
-    if is_fit || !old.common_name.starts_with(OWN_PREFIX) || !is_root(own) {
+    if date(old.not_after) >= never() || !old.common_name.starts_with(OWN_PREFIX) || !is_root(own) {
         return Ok(());
     }
-    let mut parameters = authority_parameters(&old.common_name)?;
-    parameters.not_before = parameters.not_before.min(date(old.not_before));
-    parameters.not_after = parameters.not_after.max(date(old.not_after));
+    let parameters = authority_parameters(&old.common_name)?;
     let pem = others.iter().fold(parameters.self_signed(authority.issuer.key())?.pem(), |pem, der| pem + &to_pem(der));
     Ok(files::replace_durably(&paths(folder, name)[0], pem, 0o644)?)
 }
@@ -114,9 +108,7 @@ mod tests {
 
         let after = Authorities::load_or_create(folder.path()).unwrap().client;
         let summary = Summary::of_pem(&after.certificate_pem).unwrap();
-        assert!(
-            summary.not_after > time::after(time::now(), RESERVE_SECONDS) && date(summary.not_before).year() == 2001
-        );
+        assert_eq!([summary.not_before, summary.not_after].map(|it| date(it).year()), [1970, 9999]);
         let leaf = before.issue_client("ada", "ops").unwrap();
         assert!(ClientVerifier::new(&after.certificate_pem).unwrap().identify(&leaf.chain()).is_some());
     }

@@ -86,7 +86,7 @@ fn account(review: &Review, spec: &Value) -> Result<Value, Status> {
 async fn await_default(review: &Review<'_>) {
     let mirror = &review.api.store.mirror;
     let Some(namespace) = mirror.get("namespaces", &Key::cluster(&review.key.namespace)) else { return };
-    let patience = time::until(time::after(namespace.meta.created, SETTLING), time::now());
+    let patience = time::until(time::after(namespace.meta.created.min(time::now()), SETTLING), time::now());
     let mut changes = mirror.watch(&ACCOUNTS.into(), mirror.revision());
     let appears = async {
         while mirror.get(ACCOUNTS, &review.key.sibling("default")).is_none() && changes.next().await.is_ok() {}

@@ -3,10 +3,29 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, FromRawFd};
+use std::time::Instant;
 
-use coracle_api::time::{self, Timestamp};
+use coracle_api::time::{self, SignedDuration, Timestamp};
 use tokio::io::Interest;
 use tokio::sync::Notify;
+
+/// Less than this is a correction, and deadlines stand.
+const JUMP: SignedDuration = SignedDuration::from_secs(30);
+
+/// How the wall clock stands against elapsed time. Dates from before it was set mean nothing afterwards.
+#[derive(Clone, Copy)]
+pub struct Setting(Timestamp, Instant);
+
+impl Setting {
+    pub fn now() -> Self {
+        Self(time::now(), Instant::now())
+    }
+
+    pub fn has_jumped(&self) -> bool {
+        let elapsed = SignedDuration::try_from(self.1.elapsed()).unwrap_or_default();
+        (time::now().duration_since(self.0) - elapsed).abs() > JUMP
+    }
+}
 
 /// Returns at `deadline` by the wall clock, or sooner if that clock jumps.
 pub async fn reach_or_jump(deadline: Timestamp) -> io::Result<()> {

@@ -82,7 +82,7 @@ struct Driver {
     recorder: Recorder,
     /// How often in a row each key has failed, and why it last did.
     failures: Mutex<HashMap<Key, (u32, Status)>>,
-    memos: Mutex<HashMap<Key, Memo>>,
+    memos: Mutex<HashMap<Key, (Memo, clock::Setting)>>,
 }
 
 impl Driver {
@@ -130,9 +130,10 @@ impl Driver {
         let (failures, last_failure) = self.failures.lock().remove(key).unzip();
         let mut wake_at = None;
         let attempt = async {
+            let setting = clock::Setting::now();
             let plan = self.plan(key, inputs, last_failure).await?;
             wake_at = plan.wake_at;
-            self.memos.lock().extend(plan.memo.map(|memo| (key.clone(), memo)));
+            self.memos.lock().extend(plan.memo.map(|memo| (key.clone(), (memo, setting))));
             plan.events.into_iter().for_each(|event| self.recorder.record(event));
             for stage in plan.stages {
                 self.run_stage(stage).await?;
@@ -156,7 +157,8 @@ impl Driver {
 
     async fn plan(&self, key: &Key, inputs: &Inputs, last_failure: Option<Status>) -> Result<Plan, Status> {
         let mut snapshot = Snapshot { last_failure, ..self.caches.caught_up(inputs).await? };
-        snapshot.memo = self.memos.lock().remove(key);
+        // Memos hold times, and years would seem to have passed since.
+        snapshot.memo = self.memos.lock().remove(key).filter(|(_, setting)| !setting.has_jumped()).map(|it| it.0);
         for _ in 0..MAX_ROUNDS_OF_QUESTIONS {
             let plan = self.controller.plan(key, &snapshot, time::now());
             if plan.questions.is_empty() {

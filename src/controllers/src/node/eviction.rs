@@ -50,6 +50,8 @@ impl Controller for TaintEviction {
             let patience =
                 tolerations.find(|one| pod::tolerates(one, taint)).map_or(Some(0), |one| one[0].toleration_seconds)?;
             let since = taint.time_added.as_ref().map_or(seen, |added| added.0.max(pod.meta().created).min(seen));
+            // A pod that seems to be this long overdue has seen the clock jump.
+            let since = if time::after(time::after(since, patience), 86_400) < seen { seen } else { since };
             Some(time::after(since, patience))
         };
         match evicting_taints(&pod, snapshot).iter().filter_map(end_of_patience).min() {

@@ -50,7 +50,7 @@ impl Situation<'_> {
     }
 
     fn waiting(&self, container: &Container, last: Option<&ContainerState>) -> ContainerStateWaiting {
-        let backing_off = last.filter(|last| restart_time(last).is_some_and(|time| time > self.now));
+        let backing_off = last.filter(|last| restart_time(last, self.now).is_some_and(|time| time > self.now));
         let (reason, message) = match (backing_off, self.setbacks.get(&container.name).or(self.setbacks.get(""))) {
             (Some(last), _) => (
                 "CrashLoopBackOff",

@@ -84,7 +84,7 @@ impl Situation<'_> {
         } else {
             for container in self.due() {
                 let last = self.attempts(container).next();
-                if is_time(retry_at(&container.name).max(last.and_then(restart_time))) {
+                if is_time(retry_at(&container.name).max(last.and_then(|last| restart_time(last, self.now)))) {
                     plan.steps.push(Step::Start(ContainerLabels {
                         name: container.name.clone(),
                         image: container.image.or_empty().into(),

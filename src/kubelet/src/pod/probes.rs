@@ -83,8 +83,9 @@ impl Prober {
 
     /// Probes until enough results in a row agree on a verdict other than the `standing` one.
     async fn next_verdict(&self, kind: &str, probe: &Probe, standing: Option<bool>) -> bool {
-        sleep(time::until(time::after(self.started_at, probe.initial_delay_seconds.unwrap_or(0).into()), time::now()))
-            .await;
+        // The clock may have been set back since the start.
+        let started = self.started_at.min(time::now());
+        sleep(time::until(time::after(started, probe.initial_delay_seconds.unwrap_or(0).into()), time::now())).await;
         let limit = seconds(probe.timeout_seconds);
         let (mut ticks, mut streak) = (interval(period(probe)), (true, 0));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);

@@ -164,6 +164,8 @@ pub fn restart_delay(last: &ContainerState) -> i64 {
     }
 }
 
-pub fn restart_time(last: &ContainerState) -> Option<Timestamp> {
-    last.exit.as_ref().filter(|_| restart_delay(last) > 0).map(|exit| time::after(exit.at, restart_delay(last)))
+/// An exit that lies ahead of `now` is from before the clock was set back, and holds nothing up.
+pub fn restart_time(last: &ContainerState, now: Timestamp) -> Option<Timestamp> {
+    let exit = last.exit.as_ref().filter(|exit| restart_delay(last) > 0 && exit.at <= time::after(now, 60));
+    exit.map(|exit| time::after(exit.at, restart_delay(last)))
 }

@@ -83,6 +83,11 @@ impl Volumes {
         self.stale_at = Timestamp::MIN;
     }
 
+    pub fn forget_tokens(&mut self) {
+        self.tokens.clear();
+        self.mark_stale();
+    }
+
     /// Waits until a source has changed or a token is due. Safe to cancel.
     pub async fn go_stale(&mut self) {
         let due = tokio::time::sleep(time::until(self.stale_at, time::now()));

@@ -19,6 +19,7 @@ use coracle_api::access::OrEmpty;
 use coracle_api::time::{self, Timestamp};
 use coracle_api::types::core::v1::{Container, Pod};
 use coracle_api::{Typed, View};
+use coracle_client::driver::clock;
 use coracle_client::{DeleteOptions, Event, Request};
 use coracle_host::tasks::{back_off, catch_panic};
 use coracle_runtime::{Limits, SandboxState, cgroups};
@@ -62,6 +63,7 @@ pub async fn work(
         retry_at: None,
         next_mirror_at: Timestamp::MIN,
         volumes: Volumes::default(),
+        clock: clock::Setting::now(),
     };
     let mut halt = worker.kubelet.halt.subscribe(&worker.pod);
     // Whatever is cut short here is taken up at the next start, as after any stop of the daemon.
@@ -121,6 +123,7 @@ struct Worker {
     retry_at: Option<Timestamp>,
     next_mirror_at: Timestamp,
     volumes: Volumes,
+    clock: clock::Setting,
 }
 
 impl Worker {
@@ -141,6 +144,7 @@ impl Worker {
         loop {
             let Desired { pod, removed, ending, .. } = self.desired.borrow_and_update().clone();
             self.learn(Some(pod));
+            self.follow_clock();
             (self.ending, self.retry_at) = (self.ending.take().or(ending), None);
             let (sandbox, mut freed) = (self.sandbox.borrow_and_update().clone(), self.kubelet.freed.subscribe());
             let mut shared_cpus = self.kubelet.plugins.cpus.as_ref().map(|cpus| cpus.changed.subscribe());
@@ -209,6 +213,15 @@ impl Worker {
             is_forced: self.desired.borrow().removed && !is_static(&self.pod),
             ending: self.ending.as_ref(),
             now: time::now(),
+        }
+    }
+
+    /// After a jump, tokens may be invalid and a retry may seem years away.
+    fn follow_clock(&mut self) {
+        if self.clock.has_jumped() {
+            (self.clock, self.next_mirror_at) = (clock::Setting::now(), Timestamp::MIN);
+            self.setbacks.retain(|_, setback| setback.retry_at == Timestamp::MAX);
+            self.volumes.forget_tokens();
         }
     }
 

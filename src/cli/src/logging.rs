@@ -1,6 +1,7 @@
 //! The log: only our own messages and others' errors, as text or as JSON lines.
 
 use std::fmt;
+use std::io;
 use std::path::PathBuf;
 
 use anyhow::Context;
@@ -9,7 +10,7 @@ use serde_json::{Value, json};
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::writer::BoxMakeWriter;
-use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, MakeWriter};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
@@ -52,10 +53,35 @@ impl LogOptions {
             Some(file) => BoxMakeWriter::new(file),
             None => BoxMakeWriter::new(std::io::stderr),
         };
-        let lines = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false);
+        let lines = tracing_subscriber::fmt::layer().with_writer(OneLine(writer)).with_target(false);
         let lines = if self.log_format == Format::Json { lines.event_format(JsonLines).boxed() } else { lines.boxed() };
         tracing_subscriber::registry().with(lines).with(targets).init();
         Ok(())
+    }
+}
+
+/// Escapes the control characters in each entry, so that no text from a user can pass for another entry.
+struct OneLine<W>(W);
+
+impl<'a, W: MakeWriter<'a>> MakeWriter<'a> for OneLine<W> {
+    type Writer = OneLine<W::Writer>;
+
+    fn make_writer(&'a self) -> Self::Writer {
+        OneLine(self.0.make_writer())
+    }
+}
+
+impl<W: io::Write> io::Write for OneLine<W> {
+    fn write(&mut self, entry: &[u8]) -> io::Result<usize> {
+        let mut line = String::new();
+        for character in String::from_utf8_lossy(entry.trim_ascii_end()).chars() {
+            if character.is_ascii_control() { line.extend(character.escape_default()) } else { line.push(character) }
+        }
+        self.0.write_all((line + "\n").as_bytes()).map(|()| entry.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
     }
 }
 
@@ -70,4 +96,11 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
         });
         writeln!(out, "{line}")
     }
+}
+
+#[test]
+fn an_entry_is_one_line_whatever_it_holds() {
+    let mut written = OneLine(Vec::new());
+    io::Write::write_all(&mut written, "pod é\r\nERROR forged\x1b[2J\n".as_bytes()).unwrap();
+    assert_eq!(String::from_utf8(written.0).unwrap(), "pod é\\r\\nERROR forged\\u{1b}[2J\n");
 }

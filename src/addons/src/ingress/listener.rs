@@ -19,6 +19,7 @@ use super::forward::{Forwarder, Peer};
 const MAX_CONNECTIONS: usize = 10_000;
 /// For the handshake, for a request's head, and between requests.
 const HEAD_LIMIT: Duration = Duration::from_secs(60);
+const MAX_HEAD_BYTES: usize = 64 << 10;
 
 /// Connections outlive this, so that they end in their own time when the port is given up.
 pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, forwarder: Arc<Forwarder>) {
@@ -49,7 +50,7 @@ async fn converse(stream: TcpStream, tls: Option<TlsAcceptor>, peer: Peer, forwa
         async move { Ok::<_, Infallible>(forwarder.answer(request, peer).await) }
     });
     let mut builder = auto::Builder::new(TokioExecutor::new());
-    builder.http1().timer(TokioTimer::new()).header_read_timeout(HEAD_LIMIT);
+    builder.http1().timer(TokioTimer::new()).header_read_timeout(HEAD_LIMIT).max_buf_size(MAX_HEAD_BYTES);
     builder.http2().timer(TokioTimer::new()).keep_alive_interval(HEAD_LIMIT);
     tokio::select! {
         outcome = builder.serve_connection_with_upgrades(TokioIo::new(socket), service) => outcome.ok(),

@@ -100,7 +100,7 @@ impl FlowControl {
     }
 }
 
-fn too_many_requests() -> Status {
+pub fn too_many_requests() -> Status {
     let status = Status::new(429, "TooManyRequests", "Too many requests, please try again later.");
     Status { details: serde_json::json!({"retryAfterSeconds": 1}).into(), ..status }
 }

@@ -32,7 +32,7 @@ pub(super) async fn serve(exchange: &Exchange) -> Result<Response, Status> {
         "get" => renderer.object(objects.first().ok_or_else(|| Status::not_found(&kind.resource, &attributes.name))?),
         _ => return Err(Status::method_not_allowed()),
     };
-    let mut response = renderer.respond(200, body);
+    let mut response = renderer.pack(body).respond(200, exchange, Default::default());
     response.headers_mut().insert("warning", HeaderValue::from_static(DEPRECATION));
     Ok(response)
 }

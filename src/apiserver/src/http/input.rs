@@ -1,6 +1,6 @@
 //! Reads the body and the options of a write.
 
-use axum::body::Body;
+use axum::body::{Body, HttpBody};
 use bytes::Bytes;
 use coracle_api::Status;
 use coracle_api::codec::{Encoding, MAX_BODY};
@@ -13,24 +13,31 @@ use futures::StreamExt;
 use serde_json::{Value, json};
 
 use super::Exchange;
+use super::budget::{Budget, Share};
 use super::negotiate::unsupported_media_type;
 use super::query::invalid_option;
 use crate::pipeline::{Caller, FieldValidation};
 
-pub(super) async fn read_body(body: Body) -> Result<Bytes, Status> {
-    let (mut chunks, mut bytes, mut size) = (body.into_data_stream(), Vec::new(), 0);
+/// The share is for as long as the request is worked on.
+pub(super) async fn read_body(body: Body, budget: &Budget) -> Result<(Bytes, Share), Status> {
+    let most = body.size_hint().exact().map_or(MAX_BODY, |declared| declared.min(MAX_BODY as u64) as usize);
+    let (mut chunks, mut bytes, mut size, mut share) = (body.into_data_stream(), Vec::new(), 0, Share::default());
     // Some of an oversized body is read and dropped, or a client that is still sending would miss the answer.
     while let Some(chunk) = chunks.next().await.filter(|_| size <= 4 * MAX_BODY) {
         let chunk = chunk.map_err(|error| Status::bad_request(format!("the body did not arrive whole: {error}")))?;
         size += chunk.len();
         if size <= MAX_BODY {
+            if size > share.bytes() {
+                share = budget.take_or_refuse(most).await?;
+            }
             bytes.extend_from_slice(&chunk);
         }
     }
     if size > MAX_BODY {
         Err(Status::too_large(format!("Request entity too large: limit is {MAX_BODY}")))
     } else {
-        Ok(bytes.into())
+        share.shrink_to(size);
+        Ok((bytes.into(), share))
     }
 }
 

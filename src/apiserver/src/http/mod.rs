@@ -2,6 +2,7 @@
 
 mod aggregated;
 mod audited;
+mod budget;
 mod component_status;
 mod connect;
 mod documents;
@@ -13,6 +14,7 @@ mod listener;
 mod metrics;
 mod negotiate;
 mod objects;
+mod outflow;
 mod query;
 mod render;
 mod route;
@@ -23,6 +25,7 @@ use std::sync::Arc;
 use axum::body::Body;
 use axum::http::request::Parts;
 use axum::response::Response;
+pub use budget::Budgets;
 use coracle_api::{Status, User};
 pub use door::Door;
 pub use listener::serve;

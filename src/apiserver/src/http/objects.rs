@@ -20,6 +20,8 @@ use crate::registry::Kind;
 
 /// For every request but watches and streams.
 const TIMEOUT: Duration = Duration::from_secs(60);
+/// A list that costs more bytes is rendered on a thread of its own.
+const HEAVY: usize = 1 << 20;
 
 pub(super) async fn serve(exchange: Exchange, body: Body) -> Result<Response, Status> {
     let (attributes, key) = (&exchange.route.attributes, exchange.route.key());
@@ -49,7 +51,8 @@ pub(super) async fn serve(exchange: Exchange, body: Body) -> Result<Response, St
     let limit = exchange.query.duration("timeout")?.map_or(TIMEOUT, |asked| asked.min(TIMEOUT));
     // On a task of its own, so that a client that hangs up cannot stop a write between its steps.
     let work = tokio::spawn(async move {
-        let body = tokio::time::timeout(TIMEOUT, read_body(body)).await.map_err(|_| timed_out())??;
+        let reading = read_body(body, &exchange.api.budgets.requests);
+        let (body, _share) = tokio::time::timeout(TIMEOUT, reading).await.map_err(|_| timed_out())??;
         let mut caller = caller(&exchange)?;
         let mut response =
             answer(&exchange, &kind, &mut caller, &body).await.unwrap_or_else(|status| render::failure(&status));
@@ -118,7 +121,7 @@ async fn answer(exchange: &Exchange, kind: &Arc<Kind>, caller: &mut Caller, body
         .for_each(|warning| caller.warn(warning));
     let schema = resource.subresource(&attributes.subresource).map_or(resource.schema, |part| part.schema);
     let verb = match attributes.verb.as_str() {
-        "list" => return Ok(renderer.respond(200, renderer.list(&list(exchange, kind).await?))),
+        "list" => return answer_list(exchange, renderer, list(exchange, kind).await?).await,
         "create" => Verb::Create(decode(exchange, body, schema, caller)?),
         "update" => Verb::Update(decode(exchange, body, schema, caller)?),
         "patch" => patch(exchange, body, kind.custom.is_none(), caller)?,
@@ -134,7 +137,7 @@ async fn answer(exchange: &Exchange, kind: &Arc<Kind>, caller: &mut Caller, body
             let results = futures::future::join_all(deletes).await;
             results.into_iter().filter_map(Result::err).find(|error| !error.is_not_found()).map_or(Ok(()), Err)?;
         }
-        return Ok(renderer.respond(200, renderer.list(&listing)));
+        return answer_list(exchange, renderer, listing).await;
     }
     let request = Request::new(resource, &exchange.route.key(), verb).at(&attributes.subresource);
     let Outcome { object, effect } = exchange.api.call(caller, request).await?;
@@ -150,6 +153,23 @@ async fn answer(exchange: &Exchange, kind: &Arc<Kind>, caller: &mut Caller, body
             success["details"].put("group", Some(resource.group.as_str()).filter(|group| !group.is_empty()).into());
             render::json(200, &success)
         }
-        _ => renderer.respond(if effect == Effect::Created { 201 } else { 200 }, renderer.object(&object)),
+        _ => {
+            let (budget, cost) = (&exchange.api.budgets.answers, renderer.cost(std::slice::from_ref(&object)));
+            // A write has happened by now, so it cannot be refused.
+            let share =
+                if attributes.verb == "get" { budget.take_or_refuse(cost).await? } else { budget.take(cost).await };
+            let packed = renderer.pack(renderer.object(&object));
+            packed.respond(if effect == Effect::Created { 201 } else { 200 }, exchange, share)
+        }
     })
+}
+
+async fn answer_list(exchange: &Exchange, renderer: Renderer, listing: Listing) -> Result<Response, Status> {
+    let cost = renderer.cost(&listing.objects);
+    let share = exchange.api.budgets.answers.take_or_refuse(cost).await?;
+    let render = move || renderer.pack(renderer.list(&listing));
+    // Health checks and heartbeats need the runtime's few threads.
+    let packed =
+        if cost > HEAVY { tokio::task::spawn_blocking(render).await.map_err(Status::internal)? } else { render() };
+    Ok(packed.respond(200, exchange, share))
 }

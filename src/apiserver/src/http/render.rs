@@ -14,12 +14,16 @@ use coracle_kinds::columns::Column;
 use serde_json::{Value, json};
 
 use super::Exchange;
+use super::budget::{FREE_BYTES, Share};
 use super::negotiate::{self, Form, Format};
+use super::outflow::{self, Outflow};
 use crate::pipeline::Listing;
 use crate::registry::Kind;
 
 /// Smaller answers are not worth the processor's time.
 const GZIP_FROM: usize = 128 << 10;
+/// A tree of JSON values takes about this many times the size of its text.
+const TREE_FACTOR: usize = 4;
 
 fn gzip(body: &[u8]) -> Option<Bytes> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
@@ -46,6 +50,29 @@ pub fn failure(status: &Status) -> Response {
         response.headers_mut().insert("retry-after", seconds.into());
     }
     response
+}
+
+/// A body as it goes on the wire.
+pub struct Packed {
+    body: Bytes,
+    encoding: Encoding,
+    is_gzip: bool,
+}
+
+impl Packed {
+    /// `share` is given back once the client has the body, or has been cut off.
+    pub(super) fn respond(self, code: u16, exchange: &Exchange, mut share: Share) -> Response {
+        let Self { body, encoding, is_gzip } = self;
+        let coding = is_gzip.then_some([("content-encoding", "gzip"), ("vary", "Accept-Encoding")]);
+        if body.len() <= FREE_BYTES {
+            return (coding, response(code, encoding.media_type(), body.into())).into_response();
+        }
+        let ((outflow, pieces), length) = (Outflow::new(exchange, &exchange.api.budgets.answers), body.len());
+        share.shrink_to(length);
+        tokio::spawn(async move { outflow.send(body, &share).await });
+        let answer = response(code, encoding.media_type(), outflow::body_of(pieces));
+        (coding, [("content-length", length)], answer).into_response()
+    }
 }
 
 pub struct Renderer {
@@ -88,13 +115,19 @@ impl Renderer {
         })
     }
 
-    pub fn respond(&self, code: u16, body: Bytes) -> Response {
+    /// About how much memory it takes to render `objects`.
+    pub fn cost(&self, objects: &[Arc<Object>]) -> usize {
+        let is_direct =
+            matches!(self.format.form, Form::Whole) && self.format.encoding != Encoding::Yaml && !self.pretty;
+        objects.iter().map(|object| object.json().len()).sum::<usize>() * if is_direct { 1 } else { TREE_FACTOR }
+    }
+
+    pub fn pack(&self, body: Bytes) -> Packed {
         let indented = || serde_json::to_vec_pretty(&serde_json::from_slice::<Value>(&body).ok()?).ok();
         let body =
             (self.pretty && self.format.encoding == Encoding::Json).then(indented).flatten().map_or(body, Bytes::from);
         let compressed = (self.accepts_gzip && body.len() > GZIP_FROM).then(|| gzip(&body)).flatten();
-        let headers = compressed.is_some().then_some([("content-encoding", "gzip"), ("vary", "Accept-Encoding")]);
-        (headers, response(code, self.format.encoding.media_type(), compressed.unwrap_or(body).into())).into_response()
+        Packed { is_gzip: compressed.is_some(), body: compressed.unwrap_or(body), encoding: self.format.encoding }
     }
 
     pub fn encode(&self, value: &Value, schema: Option<&Type>) -> Bytes {

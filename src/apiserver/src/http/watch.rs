@@ -1,10 +1,8 @@
 //! Watches: a collection's changes as a stream of events.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::Body;
 use axum::extract::ws::{Message, WebSocket};
 use axum::extract::{FromRequestParts, WebSocketUpgrade};
 use axum::response::Response;
@@ -19,6 +17,8 @@ use serde_json::json;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
+use super::budget::Share;
+use super::outflow::{self, Outflow, PIECE, STALL_LIMIT};
 use super::query::invalid_option;
 use super::render::{self, Renderer};
 use super::{Exchange, objects};
@@ -27,14 +27,14 @@ use crate::pipeline::{ListOptions, parse_revision, store_error};
 use crate::registry::Kind;
 
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
-/// A client that takes nothing for this long is cut off.
-const STALL_LIMIT: Duration = Duration::from_secs(30);
-const CHUNK: usize = 64 << 10;
+/// A watch that is behind takes this many changes from the history at a time.
+const MAX_CHANGES: usize = 1000;
 
 pub(super) async fn serve(mut exchange: Exchange, kind: Arc<Kind>) -> Result<Response, Status> {
     let upgrade = WebSocketUpgrade::from_request_parts(&mut exchange.head, &()).await.ok();
     let exchange = &exchange;
     let (api, query) = (&exchange.api, &exchange.query);
+    let place = api.budgets.begin_watch()?;
     let (renderer, filter) = (Renderer::new(exchange, &kind)?, objects::filter(exchange, &kind)?);
     let media_type = match renderer.format.encoding {
         Encoding::Json => Encoding::Json.media_type(),
@@ -58,33 +58,32 @@ pub(super) async fn serve(mut exchange: Exchange, kind: Arc<Kind>) -> Result<Res
         .filter(|seconds| *seconds > 0)
         .unwrap_or_else(|| rand::random_range(1800..3600));
 
-    let (sender, mut receiver) = mpsc::channel(1);
-    let watcher = api.store.mirror.watch(&kind.collection, after);
+    let (outflow, receiver) = Outflow::new(exchange, &api.budgets.events);
+    let watcher = api.store.mirror.watch(&kind.collection, after).at_most(MAX_CHANGES);
     let mut stream = Stream {
         api: api.clone(),
         kind,
         filter,
         renderer,
         watcher,
-        sender,
+        outflow,
         pending: Vec::new(),
+        share: Share::default(),
         one_per_chunk: upgrade.is_some(),
         bookmarks: query.flag("allowWatchBookmarks"),
     };
     tokio::spawn(api.tasks.stopping().clone().run_until_cancelled_owned(async move {
+        let _place = place;
         stream.run(initial, send_initial == Some(true), Instant::now() + Duration::from_secs(seconds.into())).await
     }));
     if let Some(upgrade) = upgrade {
         // A browser fails the connection unless one of the subprotocols that it offered is chosen.
         let offered = exchange.header("sec-websocket-protocol").split(',').next().unwrap_or_default().trim().to_owned();
         let is_text = media_type == Encoding::Json.media_type();
-        let upgrade = upgrade.protocols([offered]).max_message_size(CHUNK).read_buffer_size(4096);
+        let upgrade = upgrade.protocols([offered]).max_message_size(PIECE).read_buffer_size(4096);
         return Ok(upgrade.on_upgrade(move |socket| relay(socket, receiver, is_text)));
     }
-    let chunks = futures::stream::poll_fn(move |context| {
-        receiver.poll_recv(context).map(|chunk| chunk.map(Ok::<Bytes, Infallible>))
-    });
-    Ok(render::response(200, media_type, Body::from_stream(chunks)))
+    Ok(render::response(200, media_type, outflow::body_of(receiver)))
 }
 
 async fn relay(mut socket: WebSocket, mut events: mpsc::Receiver<Bytes>, is_text: bool) {
@@ -94,7 +93,8 @@ async fn relay(mut socket: WebSocket, mut events: mpsc::Receiver<Bytes>, is_text
             received = socket.recv() => if matches!(received, Some(Ok(_))) { continue } else { return },
         };
         let is_last = event.is_none();
-        let message = event.map_or(Message::Close(None), |event| {
+        // The event is kept until its copy is sent, which is how its sender tells that it has left memory.
+        let message = event.clone().map_or(Message::Close(None), |event| {
             if is_text { Message::text(&*String::from_utf8_lossy(&event)) } else { Message::Binary(event) }
         });
         if !matches!(tokio::time::timeout(STALL_LIMIT, socket.send(message)).await, Ok(Ok(()))) || is_last {
@@ -109,8 +109,10 @@ struct Stream {
     filter: Filter,
     renderer: Renderer,
     watcher: Watcher,
-    sender: mpsc::Sender<Bytes>,
+    outflow: Outflow,
     pending: Vec<u8>,
+    /// Pays for `pending`.
+    share: Share,
     /// A WebSocket frames the events itself.
     one_per_chunk: bool,
     bookmarks: bool,
@@ -120,7 +122,7 @@ struct Stream {
 impl Stream {
     async fn run(&mut self, initial: Vec<Arc<Object>>, mark_end_of_initial: bool, end: Instant) -> Option<()> {
         for object in initial {
-            self.send("ADDED", &self.renderer.object(&object)).await?;
+            self.send_object("ADDED", &object).await?;
         }
         if mark_end_of_initial {
             self.bookmark(json!({"k8s.io/initial-events-end": "true"})).await?;
@@ -137,7 +139,7 @@ impl Stream {
                     is_outdated = true;
                     self.watcher.poll()
                 }
-                () = self.sender.closed() => return None,
+                () = self.outflow.closed() => return None,
             };
             let served =
                 async { self.api.served_changes(&self.kind, &self.filter, &changes.map_err(store_error)?).await };
@@ -170,9 +172,19 @@ impl Stream {
             } else {
                 "ADDED"
             };
-            self.send(kind, &self.renderer.object(&change.object)).await?;
+            self.send_object(kind, &change.object).await?;
         }
         Some(())
+    }
+
+    /// Small events are gathered as far as that is free. A large one is not rendered before it is paid for.
+    async fn send_object(&mut self, kind: &str, object: &Arc<Object>) -> Option<()> {
+        let size = object.json().len();
+        if self.pending.len() + size > self.share.bytes() {
+            self.flush().await?;
+            self.share = self.outflow.budget.take(size).await;
+        }
+        self.send(kind, &self.renderer.object(object)).await
     }
 
     async fn bookmark(&mut self, annotations: serde_json::Value) -> Option<()> {
@@ -200,13 +212,17 @@ impl Stream {
                 self.pending.extend_from_slice(part);
             }
         }
-        if self.one_per_chunk || self.pending.len() >= CHUNK { self.flush().await } else { Some(()) }
+        if self.one_per_chunk { self.flush().await } else { Some(()) }
     }
 
     async fn flush(&mut self) -> Option<()> {
         if self.pending.is_empty() {
             return Some(());
         }
-        self.sender.send_timeout(std::mem::take(&mut self.pending).into(), STALL_LIMIT).await.ok()
+        let (bytes, share) = (std::mem::take(&mut self.pending).into(), std::mem::take(&mut self.share));
+        match self.one_per_chunk {
+            true => self.outflow.send_whole(bytes, &share).await,
+            false => self.outflow.send(bytes, &share).await,
+        }
     }
 }

@@ -27,6 +27,7 @@ mod network_policies;
 mod pod_environment;
 mod pods;
 mod refusals;
+mod reliability;
 mod resources;
 mod servers;
 mod services;

@@ -225,9 +225,9 @@ impl Shared {
         for ((_, object, _), reply) in stamped {
             reply.send(written.clone().map(|()| object)).ok();
         }
-        // Losers hear of it only now, so that their next read sees the winner.
+        // Losers hear of it only now, so that their next read sees the winner. If the batch has failed, nobody won.
         for (reply, error) in refused {
-            reply.send(Err(error)).ok();
+            reply.send(written.clone().and(Err(error))).ok();
         }
     }
 

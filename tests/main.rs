@@ -30,6 +30,7 @@ mod plugins;
 mod pod_environment;
 mod pods;
 mod refusals;
+mod reliability;
 mod resources;
 mod servers;
 mod services;

@@ -221,7 +221,7 @@ rules:
 fn an_unknown_setting_stops_the_start_before_anything_is_made() {
     let cluster = Cluster::unstarted();
     let refusal =
-        cluster.dev(&["up", Cluster::NAME, "--offline", "--api-only", "--", "--kube-apiserver-arg", "profiling=false"]);
-    refusal.fails_with(&["no setting \"profiling\"", "remove it"]);
+        cluster.dev(&["up", Cluster::NAME, "--offline", "--api-only", "--", "--kube-apiserver-arg", "colourful=false"]);
+    refusal.fails_with(&["no setting \"colourful\"", "remove it"]);
     assert!(!cluster.folder().exists());
 }

@@ -51,7 +51,7 @@ impl Situation<'_> {
 
     fn waiting(&self, container: &Container) -> ContainerStateWaiting {
         let last = self.last_of_same_image(container);
-        let backing_off = last.filter(|last| restart_time(last).is_some_and(|time| time > self.now));
+        let backing_off = last.filter(|last| restart_time(last, self.now).is_some_and(|time| time > self.now));
         let (reason, message) = match (backing_off, self.setbacks.get(&container.name).or(self.setbacks.get(""))) {
             (Some(last), _) => (
                 "CrashLoopBackOff",

@@ -84,7 +84,7 @@ impl Situation<'_> {
         } else {
             for container in self.due() {
                 let (last, alike) = (self.attempts(container).next(), self.last_of_same_image(container));
-                if is_time(retry_at(&container.name).max(alike.and_then(restart_time))) {
+                if is_time(retry_at(&container.name).max(alike.and_then(|last| restart_time(last, self.now)))) {
                     plan.steps.push(Step::Start(ContainerLabels {
                         name: container.name.clone(),
                         image: container.image.or_empty().into(),

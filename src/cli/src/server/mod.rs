@@ -12,6 +12,7 @@ mod identity;
 mod joining;
 mod kubelet_args;
 mod leading;
+mod memory;
 pub mod network;
 pub mod network_options;
 pub mod node;
@@ -65,6 +66,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
 
 pub fn in_runtime(daemon: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    runtime.spawn(memory::keep_giving_back());
     let outcome = runtime.block_on(daemon);
     // Whatever still blocks, such as an image that is being unpacked, is safe to abandon.
     runtime.shutdown_background();
@@ -215,8 +217,7 @@ async fn start_services(server: &Running, identity: &Identity, caches: &Caches) 
 pub fn announce_ready() {
     use std::os::linux::net::SocketAddrExt;
     use std::os::unix::net::SocketAddr;
-    // SAFETY: this only returns free memory to the kernel.
-    unsafe { libc::malloc_trim(0) };
+    memory::give_back();
     let Ok(name) = std::env::var("NOTIFY_SOCKET") else { return };
     let address =
         name.strip_prefix('@').map_or_else(|| SocketAddr::from_pathname(&name), SocketAddr::from_abstract_name);

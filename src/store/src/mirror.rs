@@ -188,11 +188,14 @@ impl Mirror {
         let present =
             collection.objects.range::<Key, _>((start, Bound::Unbounded)).take_while(|(key, _)| in_namespace(key));
         let past = undone.range::<&Key, _>((start, Bound::Unbounded)).take_while(|(key, _)| in_namespace(key));
-        let mut candidates: Vec<_> = present
-            .filter(|(key, _)| !undone.contains_key(key))
+        // Without selectors, no object beyond the limit can be on the page.
+        let most = range.limit.filter(|_| filter.labels.is_empty() && filter.fields.is_empty());
+        let mut unchanged = present.filter(|(key, _)| !undone.contains_key(key)).fuse();
+        let mut candidates: Vec<_> = (unchanged.by_ref().take(most.unwrap_or(usize::MAX)))
             .map(|(_, object)| object.clone())
             .chain(past.filter_map(|(_, before)| (*before).clone()))
             .collect();
+        let beyond = unchanged.count();
         if !undone.is_empty() {
             candidates.sort_by(|one, other| one.meta.key.cmp(&other.meta.key));
         }
@@ -202,7 +205,7 @@ impl Mirror {
         let mut candidates = candidates.into_iter();
         let matching = candidates.by_ref().filter(|object| filter.matches(object));
         let objects = matching.take(range.limit.unwrap_or(usize::MAX)).collect();
-        Ok(Page { objects, revision, remaining: candidates.len() })
+        Ok(Page { objects, revision, remaining: candidates.len() + beyond })
     }
 
     /// Follows the changes after revision `after`.

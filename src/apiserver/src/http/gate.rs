@@ -1,7 +1,7 @@
 //! What every request passes, in this order: authentication, audit, impersonation, flow control, authorisation.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::body::{Body, HttpBody};
 use axum::extract::{Request, State};
@@ -12,7 +12,7 @@ use coracle_api::{Status, User, names};
 
 use super::audited::Audited;
 use super::listener::{Peer, Proof};
-use super::{Exchange, Query, Route, dispatch, render};
+use super::{Exchange, Query, Route, dispatch, metrics, render};
 use crate::Api;
 use crate::access::authentication::{self, impersonation};
 
@@ -21,17 +21,18 @@ struct Passage {
     audit_id: String,
     headers: HeaderMap,
     audited: Option<Audited>,
+    labels: Option<metrics::Labels>,
     /// Still here afterwards if the request was refused.
     body: Body,
 }
 
 pub(super) async fn handle(State(api): State<Arc<Api>>, request: Request) -> Response {
-    let (head, body) = request.into_parts();
+    let ((head, body), began) = (request.into_parts(), Instant::now());
     let awaits_continue = head.headers.contains_key("expect");
     let given_id =
         head.headers.get("audit-id").and_then(|id| id.to_str().ok()).filter(|id| (1..=128).contains(&id.len()));
     let audit_id = given_id.map_or_else(names::new_uid, String::from);
-    let mut passage = Passage { audit_id, headers: HeaderMap::new(), audited: None, body };
+    let mut passage = Passage { audit_id, headers: HeaderMap::new(), audited: None, labels: None, body };
     let answer = coracle_host::tasks::catch_panic(passage.answer(api, head)).await;
     let panicked = answer.is_err();
     let mut response =
@@ -42,6 +43,9 @@ pub(super) async fn handle(State(api): State<Arc<Api>>, request: Request) -> Res
     headers.entry("cache-control").or_insert(HeaderValue::from_static("no-cache, private"));
     if let Some(audited) = passage.audited {
         response = audited.finish(response, panicked).await;
+    }
+    if let Some(labels) = passage.labels {
+        metrics::observe(labels, response.status(), began.elapsed());
     }
     if !awaits_continue {
         discard(passage.body).await;
@@ -63,6 +67,7 @@ impl Passage {
         let query = Query::parse(head.uri.query().unwrap_or_default());
         let identity = authenticate(&api, &mut head).await;
         let route = Route::parse(&head.method, head.uri.path(), &query);
+        self.labels = route.as_ref().ok().and_then(|route| metrics::labels(&api, &head.method, route, &query));
         let attributes = match &route {
             Ok(route) => route.as_authorized(&api, &query),
             Err(_) => Route::plain_attributes(&head.method, head.uri.path()),

@@ -71,10 +71,7 @@ pub fn serve(
     let front = Arc::new(Front {
         tls: certificate.server_config()?.into(),
         clients: ClientVerifier::new(&api.authorities.client.certificate_pem)?,
-        router: Router::new()
-            .fallback(super::gate::handle)
-            .layer(axum::middleware::from_fn_with_state(api.clone(), super::metrics::observe))
-            .with_state(api.clone()),
+        router: Router::new().fallback(super::gate::handle).with_state(api.clone()),
         room: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
     });
     for listener in listeners {

@@ -1,11 +1,10 @@
 //! `/metrics`, under the names that dashboards know from upstream.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock};
-use std::time::Instant;
+use std::sync::LazyLock;
+use std::time::Duration;
 
-use axum::extract::{Request, State};
-use axum::middleware::Next;
+use axum::http::{Method, StatusCode};
 use axum::response::Response;
 use coracle_api::Status;
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
@@ -17,7 +16,7 @@ use prometheus_client::registry::Registry;
 use super::{Query, Route, render};
 use crate::{Api, flow};
 
-type Labels = Vec<(&'static str, String)>;
+pub(super) type Labels = Vec<(&'static str, String)>;
 
 const SECONDS: [f64; 13] = [0.005, 0.025, 0.05, 0.1, 0.2, 0.4, 0.6, 1.0, 2.0, 5.0, 10.0, 30.0, 60.0];
 static REQUESTS: LazyLock<Family<Labels, Counter>> = LazyLock::new(Family::default);
@@ -25,14 +24,13 @@ static DURATIONS: LazyLock<Family<Labels, Histogram>> =
     LazyLock::new(|| Family::new_with_constructor(|| Histogram::new(SECONDS)));
 
 /// Only what is served has labels, so that requests cannot make up new series without end.
-fn labels(api: &Api, request: &Request) -> Option<Labels> {
-    let query = Query::parse(request.uri().query().unwrap_or_default());
-    let Route { attributes, api_version, .. } = Route::parse(request.method(), request.uri().path(), &query).ok()?;
-    let kind = api.registry.find(&api_version, &attributes.resource).ok()?;
+pub(super) fn labels(api: &Api, method: &Method, route: &Route, query: &Query) -> Option<Labels> {
+    let attributes = &route.attributes;
+    let kind = api.registry.find(&route.api_version, &attributes.resource).ok()?;
     let verb = match attributes.verb.as_str() {
         "list" | "watch" => attributes.verb.to_uppercase(),
         _ if attributes.verb.is_empty() => return None,
-        _ => request.method().to_string(),
+        _ => method.to_string(),
     };
     let scope = if !attributes.name.is_empty() || verb == "POST" {
         "resource"
@@ -49,25 +47,20 @@ fn labels(api: &Api, request: &Request) -> Option<Labels> {
     Some(vec![
         ("component", "apiserver".into()),
         ("dry_run", if query.has("dryRun") { "All" } else { "" }.into()),
-        ("group", attributes.group),
-        ("resource", attributes.resource),
+        ("group", attributes.group.clone()),
+        ("resource", attributes.resource.clone()),
         ("scope", scope.into()),
         ("subresource", subresource),
         ("verb", verb),
-        ("version", attributes.version),
+        ("version", attributes.version.clone()),
     ])
 }
 
-/// The time counted ends when the answer begins.
-pub async fn observe(State(api): State<Arc<Api>>, request: Request, next: Next) -> Response {
-    let (labels, began) = (labels(&api, &request), Instant::now());
-    let response = next.run(request).await;
-    if let Some(mut labels) = labels {
-        DURATIONS.get_or_create(&labels).observe(began.elapsed().as_secs_f64());
-        labels.insert(0, ("code", response.status().as_str().into()));
-        REQUESTS.get_or_create(&labels).inc();
-    }
-    response
+/// `taken` ends when the answer begins.
+pub(super) fn observe(mut labels: Labels, code: StatusCode, taken: Duration) {
+    DURATIONS.get_or_create(&labels).observe(taken.as_secs_f64());
+    labels.insert(0, ("code", code.as_str().into()));
+    REQUESTS.get_or_create(&labels).inc();
 }
 
 fn register_flow_control(api: &Api, registry: &mut Registry) {

@@ -49,8 +49,8 @@ pub(super) async fn serve(exchange: Exchange, body: Body) -> Result<Response, St
         return watch::serve(exchange, kind).await;
     }
     let limit = exchange.query.duration("timeout")?.map_or(TIMEOUT, |asked| asked.min(TIMEOUT));
-    // On a task of its own, so that a client that hangs up cannot stop a write between its steps.
-    let work = tokio::spawn(async move {
+    let only_reads = matches!(verb, "get" | "list");
+    let work = Box::pin(async move {
         let reading = read_body(body, &exchange.api.budgets.requests);
         let (body, _share) = tokio::time::timeout(TIMEOUT, reading).await.map_err(|_| timed_out())??;
         let mut caller = caller(&exchange)?;
@@ -65,7 +65,9 @@ pub(super) async fn serve(exchange: Exchange, body: Body) -> Result<Response, St
         }
         Ok(response)
     });
-    tokio::time::timeout(limit, work).await.map_err(|_| timed_out())?.map_err(Status::internal)?
+    // A write gets a task of its own, so that a client that hangs up cannot stop it between its steps.
+    let work = async { if only_reads { work.await } else { tokio::spawn(work).await.map_err(Status::internal)? } };
+    tokio::time::timeout(limit, work).await.map_err(|_| timed_out())?
 }
 
 fn timed_out() -> Status {

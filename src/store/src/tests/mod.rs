@@ -121,6 +121,10 @@ async fn lists_go_back_to_a_past_revision(store: Store) {
     assert_eq!(contents(&store, Range::default()), ["a=3", "b=1", "d=1"]);
     assert_eq!(contents(&store, Range { revision, ..Range::default() }), ["a=1", "c=1", "d=1"]);
     assert_eq!(contents(&store, Range { revision, after: Some(Key::cluster("a")), limit: Some(1) }), ["c=1"]);
+    for revision in [None, revision] {
+        let first = store.mirror.list(THINGS, &Filter::default(), &Range { revision, after: None, limit: Some(1) });
+        assert_eq!(first.map(|page| (page.objects.len(), page.remaining)).unwrap(), (1, 2));
+    }
 }
 
 async fn a_watcher_that_falls_behind_expires(store: Store) {

@@ -29,6 +29,7 @@ fn call_webhook_on_host(flags: &str) -> Outcome {
     kubectl("create -f -", &configuration.to_string()).ok();
     kubectl("create secret generic early", "").fails_with(&["127.0.0.1:8443", "refused"]);
     std::fs::write(host.home.join("server.py"), include_str!("../extensions/server.py")).unwrap();
+    std::fs::write(host.home.join("far_api.py"), include_str!("../extensions/far_api.py")).unwrap();
     let _server = host.serve("127.0.0.1:8443", "python3 server.py hook.crt hook.key hook.crt 2>/dev/null");
     kubectl("create secret generic late", "")
 }

@@ -69,7 +69,7 @@
       update: {spec.containers.0.resources.limits.ephemeral-storage: 1Gi}
       causes: ["spec: Forbidden"]
     - via: resize
-      stored: {spec.containers.0.resources: {requests: {cpu: "1"}, limits: {cpu: "2"}}}
+      stored: {spec.containers.0.resources: {requests: {cpu: "1"}, limits: {cpu: "2"}}, status.qosClass: Burstable}
       update: {spec.containers.0.resources.limits: null}
       causes: ["spec.containers[0].resources.limits: Forbidden"]
       says: [resource limits cannot be removed]

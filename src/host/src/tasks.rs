@@ -1,6 +1,7 @@
 //! Long-running components: each is restarted alone when it fails, and shows in the health report.
 
 use std::collections::BTreeMap;
+use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,6 +9,8 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
+use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -22,6 +25,16 @@ pub async fn catch_panic<T>(work: impl Future<Output = T>) -> Result<T, String> 
     AssertUnwindSafe(work).catch_unwind().await.map_err(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         format!("panicked: {}", text.unwrap_or("no message"))
+    })
+}
+
+/// For a task that uses files between its awaits. If the disk stands still, only that task waits: without this it would
+/// hold one of the runtime's few threads, and with it the API and the heartbeats.
+pub fn may_block<T>(work: impl Future<Output = T>) -> impl Future<Output = T> {
+    let mut work = Box::pin(work);
+    poll_fn(move |context| match Handle::current().runtime_flavor() {
+        RuntimeFlavor::MultiThread => block_in_place(|| work.as_mut().poll(context)),
+        _ => work.as_mut().poll(context),
     })
 }
 
@@ -91,6 +104,16 @@ mod tests {
     use std::sync::atomic::{AtomicU32, Ordering};
 
     use super::*;
+
+    #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+    async fn a_task_that_blocks_leaves_its_thread_to_the_others() {
+        let (release, released) = std::sync::mpsc::channel();
+        let blocked = tokio::spawn(may_block(async move {
+            tokio::spawn(async move { release.send(()) });
+            released.recv_timeout(Duration::from_secs(60))
+        }));
+        assert_eq!(blocked.await.unwrap(), Ok(()));
+    }
 
     #[tokio::test(start_paused = true)]
     async fn a_panic_shows_in_the_report_until_the_restart() {

@@ -9,7 +9,7 @@ use coracle_api::types::core::v1::Pod;
 use coracle_api::{Typed, View};
 use coracle_client::{Cache, DeleteOptions, Request};
 use coracle_host::files;
-use coracle_host::tasks::back_off;
+use coracle_host::tasks::{back_off, may_block};
 use coracle_runtime::SandboxState;
 use tokio::sync::{Notify, watch};
 
@@ -123,7 +123,7 @@ async fn remove_orphans(kubelet: &Arc<Kubelet>) -> anyhow::Result<()> {
             tokio::spawn(
                 kubelet.tasks.stopping().clone().run_until_cancelled_owned(remove_holder(kubelet.clone(), uid)),
             );
-        } else if let Err(error) = pod::remove(kubelet, &uid).await {
+        } else if let Err(error) = may_block(pod::remove(kubelet, &uid)).await {
             tracing::warn!("cannot clean up after the pod {uid}: {error:#}");
         }
     }
@@ -181,7 +181,7 @@ fn begin(kubelet: &Arc<Kubelet>, pod: &View<Pod>, mirror: &Option<View<Pod>>) ->
     let granted = (sandbox.borrow().generation > 0).then(|| pod::as_granted(pod));
     let (work, own) = (pod::work(kubelet.clone(), for_worker, sandbox.clone(), granted.clone()), kubelet.clone());
     tokio::spawn(kubelet.tasks.stopping().clone().run_until_cancelled_owned(async move {
-        work.await;
+        may_block(work).await;
         // A static pod may have come back meanwhile, and needs a new worker.
         own.static_pods.send_modify(|_| {});
     }));

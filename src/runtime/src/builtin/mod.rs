@@ -28,6 +28,7 @@ use coracle_host::files::{self, At};
 use coracle_host::helper::SealedBinary;
 use coracle_host::pod_network::{Guest, PodNetwork};
 use coracle_host::session::{Session, Socket, Streams};
+use coracle_host::tasks::may_block;
 use coracle_image::{Puller, Store};
 pub use inside::interfaces;
 use nix::mount::{MsFlags, mount};
@@ -342,7 +343,8 @@ impl Runtime for Builtin {
         command: Vec<String>,
         streams: Streams,
     ) -> anyhow::Result<Session> {
-        streams::exec(&self.binary, &self.running(sandbox, container)?.folder.container(container), command, streams)
+        let bundle = self.running(sandbox, container)?.folder.container(container);
+        may_block(async { streams::exec(&self.binary, &bundle, command, streams) }).await
     }
 
     async fn attach(&self, sandbox: &str, container: &str, _: Streams) -> anyhow::Result<Session> {

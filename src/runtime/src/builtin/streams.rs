@@ -9,6 +9,7 @@ use std::process::Stdio;
 use bytes::{Bytes, BytesMut};
 use coracle_host::helper::SealedBinary;
 use coracle_host::session::{Input, Output, Session, Streams};
+use coracle_host::tasks::may_block;
 use serde_json::Value;
 use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, Interest};
@@ -61,9 +62,13 @@ pub fn exec(binary: &SealedBinary, bundle: &Path, command: Vec<String>, streams:
             None => relay_pipes(&mut child, input, &output).await,
         }
         let status = child.wait().await.map_err(|error| error.to_string());
-        let end = fs::read_to_string(scratch.path().join(ERROR_FILE))
-            .map_or(status.map(|status| status.code().unwrap_or(137)), Err);
-        output.send(Output::End(end)).await.ok();
+        may_block(async move {
+            let end = fs::read_to_string(scratch.path().join(ERROR_FILE))
+                .map_or(status.map(|status| status.code().unwrap_or(137)), Err);
+            output.send(Output::End(end)).await.ok();
+            drop(scratch);
+        })
+        .await;
     });
     Ok(session)
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use coracle_api::access::OrEmpty;
 use coracle_api::types::core::v1::{Container, ContainerStatus};
+use coracle_host::tasks::may_block;
 use coracle_runtime::SandboxState;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -67,7 +68,7 @@ impl Worker {
                 warn: Box::new(self.warner(&container.name, "Unhealthy")),
                 caution: Box::new(self.warner(&container.name, "ProbeWarning")),
             };
-            self.running.probers.entry(state.id.clone()).or_default().spawn(prober.run(known));
+            self.running.probers.entry(state.id.clone()).or_default().spawn(may_block(prober.run(known)));
         }
     }
 
@@ -104,13 +105,13 @@ impl Worker {
             self.note(name, "Killing", message);
         }
         self.running.deadlines.insert(id, deadline);
-        self.running.stops.spawn(async move {
+        self.running.stops.spawn(may_block(async move {
             if let Some(hook) = hook
                 && let Ok(Err(error)) = timeout_at(deadline, target.perform(&hook)).await
             {
                 warn(format!("PreStopHook failed: {error:#}"));
             }
             target.runtime.stop_container(&target.sandbox, &target.id, (deadline - Instant::now()).max(MIN_GRACE)).await
-        });
+        }));
     }
 }

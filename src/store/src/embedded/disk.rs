@@ -162,7 +162,7 @@ impl Disk {
                 return Err(damaged(&root, "its objects do not match their checksum"));
             }
             None => {
-                self.tree = Ok(tree);
+                self.tree = if tree.takes_writes() { Ok(tree) } else { Err(full_disk(&root)) };
                 self.spare.reset();
             }
         }

@@ -1,5 +1,6 @@
 //! A sled database, with what it lacks: flushes that are durable, and a checksum of all that it holds.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
@@ -15,6 +16,7 @@ use super::record::{COUNTER_KEY, Counter, Records, Tally, weight};
 const BLOBS: &str = "blobs";
 /// A second link to each of those that the last durable state needs. sled removes one before what replaces it is durable.
 const HELD: &str = "held";
+const READ_ATTEMPTS: usize = 100;
 
 pub struct Tree {
     /// Absent only while it is dropped.
@@ -27,6 +29,8 @@ pub struct Tree {
     pub sum: u64,
     /// The bytes of all keys and records.
     pub live_bytes: u64,
+    /// Once sled has failed to write a blob, every flush waits for ever, also the one that closes it.
+    may_hang: Cell<bool>,
 }
 
 /// sled panics on some damage, and on some errors of the disk.
@@ -66,23 +70,39 @@ impl Tree {
                 None => fs::remove_file(&held).at(&held)?,
             }
         }
-        Ok(Self { db, folder: folder.into(), log, blobs, sum: 0, live_bytes: 0 })
+        Ok(Self { db, folder: folder.into(), log, blobs, sum: 0, live_bytes: 0, may_hang: Cell::new(false) })
     }
 
     fn db(&self) -> io::Result<sled::Db> {
         self.db.clone().ok_or_else(|| io::Error::other("it is closed"))
     }
 
+    /// A read may tidy pages, which a full disk refuses. The next attempt gets further.
+    fn despite_full_disk<T>(&self, mut read: impl FnMut() -> sled::Result<T>) -> io::Result<T> {
+        for _ in 1..READ_ATTEMPTS {
+            match read().map_err(io::Error::from) {
+                Err(error) if error.kind() == io::ErrorKind::StorageFull => self.may_hang.set(true),
+                outcome => return outcome,
+            }
+        }
+        Ok(read()?)
+    }
+
+    pub fn takes_writes(&self) -> bool {
+        !self.may_hang.get()
+    }
+
     pub fn counter(&self) -> io::Result<(Counter, Option<Tally>)> {
-        let record = guarded(|| Ok(self.db()?.get(COUNTER_KEY)?))?;
+        let db = self.db()?;
+        let record = guarded(|| self.despite_full_disk(|| db.get(COUNTER_KEY)))?;
         record.and_then(|it| Counter::unseal(&it)).ok_or_else(|| io::Error::other("its revision counter is missing"))
     }
 
     /// Calls `visit` with each object's key and record.
     pub fn read(&mut self, mut visit: impl FnMut(&str, &[u8])) -> io::Result<()> {
         guarded(|| {
-            for entry in self.db()?.iter() {
-                let (key, record) = entry?;
+            let mut entries = self.db()?.iter();
+            while let Some((key, record)) = self.despite_full_disk(|| entries.next().transpose())? {
                 if key != COUNTER_KEY {
                     self.count_in(&key, &record);
                     visit(&String::from_utf8_lossy(&key), &record);
@@ -118,6 +138,7 @@ impl Tree {
             changes.insert(COUNTER_KEY, counter.seal(Tally { batch, sum: self.sum }));
             Ok(db.apply_batch(changes)?)
         })
+        .inspect_err(|_| self.may_hang.set(true))
     }
 
     /// sled's flush only calls `sync_file_range`, and never syncs a blob. The blobs come first: sled passes over one that
@@ -169,6 +190,29 @@ impl Tree {
 impl Drop for Tree {
     fn drop(&mut self) {
         let db = self.db.take();
+        if self.may_hang.get() {
+            return std::mem::forget(db);
+        }
         catch_unwind(AssertUnwindSafe(|| drop(db))).ok();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tree_that_could_not_write_a_large_value_can_be_dropped() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut tree = Tree::open(folder.path()).unwrap();
+        fs::remove_dir(folder.path().join(BLOBS)).unwrap();
+        let records = Records::from([("large".into(), Some(vec![1; 1 << 20]))]);
+        assert!(tree.apply(&records, Counter::Stopped(1), 1).is_err() && !tree.takes_writes());
+        let (dropped, done) = std::sync::mpsc::channel();
+        std::thread::spawn(move || {
+            drop(tree);
+            dropped.send(())
+        });
+        assert_eq!(done.recv_timeout(Duration::from_secs(60)), Ok(()));
     }
 }

@@ -137,7 +137,13 @@ impl Disk {
         if !root.join(TREE).join("db").exists() {
             return Err(damaged(&root, "its database is missing"));
         }
-        let mut tree = Tree::open(&root.join(TREE)).map_err(unreadable)?;
+        // sled overwrites each torn segment of its log, so one step of the ballast may not be enough.
+        let mut tree = loop {
+            match Tree::open(&root.join(TREE)) {
+                Err(error) if error.kind() == io::ErrorKind::StorageFull && self.spare.shed_ballast().at(&root)? => {}
+                opened => break opened.map_err(unreadable)?,
+            }
+        };
         let (counter, tally) = tree.counter().map_err(unreadable)?;
         (self.counter, self.base) = (counter, tally.map_or(0, |tally| tally.batch));
         // sled may hold any part of the batch at which it failed.

@@ -57,11 +57,13 @@ def run(trial: Trial) -> None:
                 kept.remove(name)
             assert stored() == kept
             cluster.run("kubectl", "exec", "bystander", "--", "true")
-        for flags in (["--kill"], []):
+        # More than four starts use up the space that the store keeps for them.
+        for flags in [["--kill"], []] * (1 if number else 3):
             fill()
             cluster.restart(*flags)
             assert stored() == kept and create("refused") == 507
-            cluster.api.do("DELETE", f"{MAPS}/{kept.pop()}")
+            if kept:
+                cluster.api.do("DELETE", f"{MAPS}/{kept.pop()}")
         (volume / "filler").unlink()
         eventually("writes are taken again", lambda: create(f"new-{number}") == 201)  # noqa: B023
         cluster.restart("--kill")

@@ -12,7 +12,7 @@ use coracle_host::files::{self, At};
 
 use super::record::{self, Batch, COUNTER_KEY, Counter, FORMAT, Tally};
 use super::spare::{BALLAST_STEP, Entry, Spare};
-use super::tree::Tree;
+use super::tree::{self, Tree};
 use super::witness::{Mark, Witness};
 use crate::keyring::{Keyring, PLAIN};
 use crate::mirror::Filed;
@@ -110,7 +110,7 @@ impl Disk {
             next_rewrite: Instant::now(),
         };
         let is_new = !has_format && mark.is_none() && !root.join(TREE).exists();
-        let objects = if is_new { Vec::new() } else { disk.read(entries, mark)? };
+        let objects = if is_new { Vec::new() } else { disk.read(&entries, mark)? };
         if disk.keyring.lacks_a_key() {
             disk.keyring.add_key()?;
         }
@@ -128,26 +128,33 @@ impl Disk {
         Ok((disk, objects))
     }
 
-    fn read(&mut self, entries: Vec<Entry>, mark: Option<Mark>) -> Result<Vec<Filed>, Error> {
+    fn read(&mut self, entries: &[Entry], mark: Option<Mark>) -> Result<Vec<Filed>, Error> {
+        let folder = self.root.join(TREE);
+        match self.read_tree(&folder, entries, mark) {
+            Err(no_room @ Error::NoRoom(_)) => {
+                let copy = tree::copy_in_memory(&folder).map_err(|_| no_room)?;
+                let objects = self.read_tree(copy.path(), entries, mark);
+                self.tree = Err(full_disk(&self.root));
+                objects
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn read_tree(&mut self, folder: &Path, entries: &[Entry], mark: Option<Mark>) -> Result<Vec<Filed>, Error> {
         let root = self.root.clone();
         let unreadable = |error: io::Error| match error.kind() {
             io::ErrorKind::StorageFull => Error::NoRoom(format!("cannot open the store: {}", full_disk(&root))),
             _ => damaged(&root, error),
         };
-        if !root.join(TREE).join("db").exists() {
+        if !folder.join("db").exists() {
             return Err(damaged(&root, "its database is missing"));
         }
-        // sled overwrites each torn segment of its log, so one step of the ballast may not be enough.
-        let mut tree = loop {
-            match Tree::open(&root.join(TREE)) {
-                Err(error) if error.kind() == io::ErrorKind::StorageFull && self.spare.shed_ballast().at(&root)? => {}
-                opened => break opened.map_err(unreadable)?,
-            }
-        };
+        let mut tree = Tree::open(folder).map_err(unreadable)?;
         let (counter, tally) = tree.counter().map_err(unreadable)?;
         (self.counter, self.base) = (counter, tally.map_or(0, |tally| tally.batch));
         // sled may hold any part of the batch at which it failed.
-        let later = Vec::from_iter(entries.into_iter().filter(|entry| tally.is_some() && entry.batch >= self.base));
+        let later = Vec::from_iter(entries.iter().filter(|entry| tally.is_some() && entry.batch >= self.base));
         let last = later.last().map_or(self.base, |entry| entry.batch);
         let is_behind = mark.is_some_and(|mark| mark.batch > last) || later.iter().any(|entry| entry.base > self.base);
         if tally.is_some() && is_behind {
@@ -156,7 +163,7 @@ impl Disk {
         self.batch = self.batch.max(last);
 
         let mut newer = record::Records::new();
-        later.into_iter().for_each(|entry| newer.extend(entry.records));
+        later.into_iter().for_each(|entry| newer.extend(entry.records.clone()));
         let counter = newer.remove(COUNTER_KEY).flatten().and_then(|record| Counter::unseal(&record));
         let mut objects = Vec::new();
         tree.read(|key, record| objects.extend((!newer.contains_key(key)).then(|| self.decode(key, record))))
@@ -168,7 +175,7 @@ impl Disk {
                 return Err(damaged(&root, "its objects do not match their checksum"));
             }
             None => {
-                self.tree = if tree.takes_writes() { Ok(tree) } else { Err(full_disk(&root)) };
+                self.tree = Ok(tree);
                 self.spare.reset();
             }
         }

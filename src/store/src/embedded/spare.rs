@@ -11,7 +11,7 @@ use coracle_host::files::At;
 use super::record::Records;
 
 const JOURNAL_BYTES: u64 = 4 << 20;
-/// After the journal. A start on a full disk takes a step of it or more, since opening sled writes to its files.
+/// After the journal. A start on a full disk takes one step of it, since opening sled writes a file.
 const BALLAST_BYTES: u64 = 4 * BALLAST_STEP;
 pub const BALLAST_STEP: u64 = 512 << 10;
 const HEAD_BYTES: u64 = 8;
@@ -87,11 +87,10 @@ impl Spare {
         nix::fcntl::posix_fallocate(self.file.as_raw_fd(), 0, (JOURNAL_BYTES + BALLAST_BYTES) as i64).ok();
     }
 
-    /// Returns whether there was any left.
-    pub fn shed_ballast(&self) -> io::Result<bool> {
+    pub fn shed_ballast(&self) -> io::Result<()> {
         match self.file.metadata()?.len().checked_sub(BALLAST_STEP).filter(|less| *less >= JOURNAL_BYTES) {
-            Some(less) => self.file.set_len(less).and_then(|()| self.file.sync_all()).map(|()| true),
-            None => Ok(false),
+            Some(less) => self.file.set_len(less).and_then(|()| self.file.sync_all()),
+            None => Ok(()),
         }
     }
 

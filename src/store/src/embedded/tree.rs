@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -16,7 +17,6 @@ use super::record::{COUNTER_KEY, Counter, Records, Tally, weight};
 const BLOBS: &str = "blobs";
 /// A second link to each of those that the last durable state needs. sled removes one before what replaces it is durable.
 const HELD: &str = "held";
-const READ_ATTEMPTS: usize = 100;
 
 pub struct Tree {
     /// Absent only while it is dropped.
@@ -50,6 +50,21 @@ fn open_sled(folder: &Path) -> sled::Result<sled::Db> {
     open()
 }
 
+/// sled writes as it opens and reads. A copy in memory can be read where the disk has no room for that.
+pub fn copy_in_memory(folder: &Path) -> io::Result<tempfile::TempDir> {
+    let copy = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o700)).tempdir_in("/dev/shm")?;
+    for part in ["", BLOBS, HELD] {
+        fs::create_dir_all(copy.path().join(part))?;
+        for file in files::list(&folder.join(part))?.iter().filter(|path| path.is_file()) {
+            let name = files::name_of(file);
+            if part != HELD || !copy.path().join(BLOBS).join(name).exists() {
+                fs::copy(file, copy.path().join(part).join(name)).at(file)?;
+            }
+        }
+    }
+    Ok(copy)
+}
+
 impl Tree {
     /// Creates one if `folder` is missing. To write to one that was there, [`Self::read`] it first.
     pub fn open(folder: &Path) -> io::Result<Self> {
@@ -77,32 +92,23 @@ impl Tree {
         self.db.clone().ok_or_else(|| io::Error::other("it is closed"))
     }
 
-    /// A read may tidy pages, which a full disk refuses. The next attempt gets further.
-    fn despite_full_disk<T>(&self, mut read: impl FnMut() -> sled::Result<T>) -> io::Result<T> {
-        for _ in 1..READ_ATTEMPTS {
-            match read().map_err(io::Error::from) {
-                Err(error) if error.kind() == io::ErrorKind::StorageFull => self.may_hang.set(true),
-                outcome => return outcome,
-            }
-        }
-        Ok(read()?)
-    }
-
-    pub fn takes_writes(&self) -> bool {
-        !self.may_hang.get()
+    /// A read may finish a merge of pages, and so write a blob too.
+    fn reading<T>(&self, outcome: sled::Result<T>) -> io::Result<T> {
+        outcome.map_err(io::Error::from).inspect_err(|error| {
+            self.may_hang.set(self.may_hang.get() || error.kind() == io::ErrorKind::StorageFull);
+        })
     }
 
     pub fn counter(&self) -> io::Result<(Counter, Option<Tally>)> {
-        let db = self.db()?;
-        let record = guarded(|| self.despite_full_disk(|| db.get(COUNTER_KEY)))?;
+        let record = guarded(|| self.reading(self.db()?.get(COUNTER_KEY)))?;
         record.and_then(|it| Counter::unseal(&it)).ok_or_else(|| io::Error::other("its revision counter is missing"))
     }
 
     /// Calls `visit` with each object's key and record.
     pub fn read(&mut self, mut visit: impl FnMut(&str, &[u8])) -> io::Result<()> {
         guarded(|| {
-            let mut entries = self.db()?.iter();
-            while let Some((key, record)) = self.despite_full_disk(|| entries.next().transpose())? {
+            for entry in self.db()?.iter() {
+                let (key, record) = self.reading(entry)?;
                 if key != COUNTER_KEY {
                     self.count_in(&key, &record);
                     visit(&String::from_utf8_lossy(&key), &record);
@@ -207,7 +213,7 @@ mod tests {
         let mut tree = Tree::open(folder.path()).unwrap();
         fs::remove_dir(folder.path().join(BLOBS)).unwrap();
         let records = Records::from([("large".into(), Some(vec![1; 1 << 20]))]);
-        assert!(tree.apply(&records, Counter::Stopped(1), 1).is_err() && !tree.takes_writes());
+        assert!(tree.apply(&records, Counter::Stopped(1), 1).is_err());
         let (dropped, done) = std::sync::mpsc::channel();
         std::thread::spawn(move || {
             drop(tree);

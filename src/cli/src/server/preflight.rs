@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::AsFd;
+use std::time::Duration;
 
 use anyhow::Context;
 use coracle_host::files;
@@ -30,6 +31,17 @@ pub fn lock_data_folder(folder: &std::path::Path) -> anyhow::Result<File> {
     })
 }
 
+/// A process that the last server had just forked holds the port until it has started its own program.
+fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    for _ in 0..100 {
+        match TcpListener::bind(address) {
+            Err(error) if error.kind() == ErrorKind::AddrInUse => std::thread::sleep(Duration::from_millis(20)),
+            outcome => return outcome,
+        }
+    }
+    TcpListener::bind(address)
+}
+
 /// Takes the data folder and the API's port. The folder is made last, so that a refusal leaves nothing behind.
 pub fn claim(options: &Options) -> anyhow::Result<(File, Vec<TcpListener>)> {
     if !options.disable_agent {
@@ -44,7 +56,7 @@ pub fn claim(options: &Options) -> anyhow::Result<(File, Vec<TcpListener>)> {
     let lock = || lock_data_folder(folder);
     let existing = folder.exists().then(lock).transpose()?;
     let address = SocketAddr::new(options.bind_address(), options.https_listen_port);
-    let mut listeners = vec![TcpListener::bind(address).map_err(|error| match error.kind() {
+    let mut listeners = vec![listen(address).map_err(|error| match error.kind() {
         ErrorKind::AddrInUse => anyhow::anyhow!(
             "port {} is in use; stop what listens there, or choose another with --https-listen-port",
             address.port()

@@ -184,6 +184,14 @@ impl Object {
         serde_json::from_slice(&self.json).unwrap_or_default()
     }
 
+    /// Without its typed form, which is many times the size of the JSON.
+    pub fn undecoded(self: &Arc<Self>) -> Arc<Self> {
+        match self.typed.get() {
+            Some(_) => Arc::new(Self::new(self.json.clone(), self.meta.clone())),
+            None => self.clone(),
+        }
+    }
+
     /// The same content at another revision.
     pub fn restamped(&self, revision: Revision) -> Arc<Self> {
         Arc::new(Draft::new(&self.value()).stamp(revision))

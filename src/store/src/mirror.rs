@@ -13,6 +13,8 @@ use crate::Error;
 pub const HISTORY_AGE: Duration = Duration::from_secs(300);
 pub(crate) const HISTORY_LENGTH: usize = 10_000;
 const HISTORY_BYTES: usize = 16 << 20;
+/// By this age a change has been seen by the components, and its objects' typed forms are dead weight.
+const SETTLED_AGE: Duration = Duration::from_secs(5);
 
 /// An object, with the name of its collection.
 pub(crate) type Filed = (Arc<str>, Arc<Object>);
@@ -32,6 +34,8 @@ struct Collection {
     objects: BTreeMap<Key, Arc<Object>>,
     history: VecDeque<(Instant, Change)>,
     history_bytes: usize,
+    /// The changes up to this revision hold no typed forms.
+    settled: Revision,
     /// The history has every change after this revision.
     floor: Revision,
     /// The revision of the last change.
@@ -60,6 +64,7 @@ impl State {
             objects: BTreeMap::new(),
             history: VecDeque::new(),
             history_bytes: 0,
+            settled: 0,
             floor: self.first_revision,
             changed: watch::Sender::new(0),
         })
@@ -87,6 +92,14 @@ impl Collection {
             self.floor = change.revision();
             self.history_bytes -= change.object.json().len();
             self.history.pop_front();
+        }
+    }
+
+    fn settle(&mut self, now: Instant) {
+        let first = self.history.partition_point(|(_, change)| change.revision() <= self.settled);
+        for (_, change) in self.history.range_mut(first..).take_while(|(at, _)| now - *at > SETTLED_AGE) {
+            change.before.iter_mut().chain([&mut change.object]).for_each(|object| *object = object.undecoded());
+            self.settled = change.revision();
         }
     }
 }
@@ -129,9 +142,12 @@ impl Mirror {
             collection.trim(now);
         }
         // Quiet collections age too; any write will do as their clock.
-        if now - state.last_sweep > HISTORY_AGE / 10 {
+        if now - state.last_sweep > SETTLED_AGE {
             state.last_sweep = now;
-            state.collections.values_mut().for_each(|collection| collection.trim(now));
+            for collection in state.collections.values_mut() {
+                collection.trim(now);
+                collection.settle(now);
+            }
         }
     }
 
@@ -259,5 +275,27 @@ impl Watcher {
     /// Every change up to this revision has been returned.
     pub fn bookmark(&self) -> Revision {
         self.seen
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use coracle_api::View;
+    use coracle_api::types::core::v1::Pod;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_old_change_lets_go_of_decoded_objects_and_keeps_their_content() {
+        let pod = Object::from_value(&json!({"metadata": {"name": "a", "resourceVersion": "2"}}));
+        View::<Pod>::of(&pod).unwrap();
+        let (mirror, json, decoded) = (Mirror::new(1, Vec::new()), pod.json().clone(), Arc::downgrade(&pod));
+        mirror.publish([("pods".into(), pod, true)]);
+        let mut state = mirror.0.write();
+        let pods = state.collection(&"pods".into());
+        pods.settle(Instant::now() + 2 * SETTLED_AGE);
+        assert!(decoded.upgrade().is_none());
+        assert_eq!(Vec::from_iter(pods.since(1).map(|change| change.object.json())), [&json]);
     }
 }

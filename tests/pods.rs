@@ -227,9 +227,13 @@ fn hooks_and_sidecars_run_in_order() {
     main["volumeMounts"] = mounts.clone();
     let post_start =
         format!("until [ -e /notes/main -a -e /notes/sidecar ]; do sleep 0.1; done; {}", note("postStart"));
-    main["lifecycle"] =
-        json!({"postStart": {"exec": script(&post_start)}, "preStop": {"exec": script(&note("preStop"))}});
-    let sidecar = json!({"name": "sidecar", "image": images::BUSYBOX, "restartPolicy": "Always", "command": ["sh", "-c", until_stopped("sidecar")], "volumeMounts": mounts});
+    // The sidecar's hook does not wait for the sidecar's turn to stop.
+    let pre_stop = format!("until grep -q drain /notes/order; do sleep 0.1; done; {}", note("preStop"));
+    main["lifecycle"] = json!({"postStart": {"exec": script(&post_start)}, "preStop": {"exec": script(&pre_stop)}});
+    let sidecar = json!({
+        "name": "sidecar", "image": images::BUSYBOX, "restartPolicy": "Always", "volumeMounts": mounts,
+        "command": ["sh", "-c", until_stopped("sidecar")], "lifecycle": {"preStop": {"exec": script(&note("drain"))}},
+    });
     let volumes =
         json!([{"name": "notes", "hostPath": {"path": cluster.scratch("notes"), "type": "DirectoryOrCreate"}}]);
     start(&cluster, "ordered", main, json!({"initContainers": [sidecar], "volumes": volumes}));
@@ -237,6 +241,6 @@ fn hooks_and_sidecars_run_in_order() {
     cluster.kubectl("delete pod ordered");
     assert_eq!(
         std::fs::read_to_string(cluster.scratch("notes").join("order")).unwrap(),
-        "postStart\npreStop\nmain\nsidecar\n"
+        "postStart\ndrain\npreStop\nmain\nsidecar\n"
     );
 }

@@ -19,8 +19,20 @@ const ATTEMPTS_KEPT: usize = 2;
 pub enum Step {
     RunSandbox,
     Start(ContainerLabels),
-    Stop { id: String, name: String, grace: Duration, message: String },
-    Remove { id: String },
+    Stop {
+        id: String,
+        name: String,
+        grace: Duration,
+        message: String,
+    },
+    /// Begins the preStop hook of a sidecar whose turn to stop has not come.
+    Forewarn {
+        id: String,
+        name: String,
+    },
+    Remove {
+        id: String,
+    },
     StopSandbox,
 }
 
@@ -49,8 +61,11 @@ impl Situation<'_> {
                 format!("Stopping container {name}")
             } else if is_ephemeral {
                 (self.is_ending() || !self.has_work()).then(|| format!("Stopping container {name}"))?
+            } else if self.is_ending() && is_sidecar(container) {
+                let hook = container.lifecycle.as_ref().and_then(|hooks| hooks.pre_stop.as_ref());
+                return hook.map(|_| Step::Forewarn { id: state.id.clone(), name: name.clone() });
             } else if self.is_ending() {
-                (!is_sidecar(container)).then(|| format!("Stopping container {name}"))?
+                format!("Stopping container {name}")
             } else if let Some(failure) = self.health(container, state).failure {
                 seconds = failure.grace_seconds.or(seconds);
                 format!("Container {name} {}, will be restarted", failure.why)

@@ -19,8 +19,10 @@ impl Worker {
         }
         while !self.situation(&sandbox, true).is_over() {
             for step in self.situation(&sandbox, true).plan().steps {
-                if let Step::Stop { id, name, grace, message } = step {
-                    self.begin_stop(id, &name, grace, message);
+                match step {
+                    Step::Stop { id, name, grace, message } => self.begin_stop(id, &name, grace, message),
+                    Step::Forewarn { id, name } => self.begin_pre_stop(&id, &name),
+                    _ => {}
                 }
             }
             tokio::select! {

@@ -313,6 +313,10 @@ impl Worker {
                 self.begin_stop(id, &name, grace, message);
                 return Ok(false);
             }
+            Step::Forewarn { id, name } => {
+                self.begin_pre_stop(&id, &name);
+                return Ok(false);
+            }
             Step::Remove { id } => self.remove_container(&id).await?,
             Step::StopSandbox => runtime.stop_sandbox(&uid).await?,
         }

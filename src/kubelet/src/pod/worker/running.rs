@@ -23,6 +23,8 @@ pub struct Running {
     pub findings: watch::Sender<Findings>,
     /// Each set has one task, which ends when the set is dropped.
     probers: HashMap<String, JoinSet<()>>,
+    /// Each set has the task of a preStop hook, until the container's stop takes it.
+    pre_stops: HashMap<String, JoinSet<()>>,
     /// When each container that is being stopped gets killed.
     deadlines: HashMap<String, Instant>,
     stops: JoinSet<anyhow::Result<()>>,
@@ -46,6 +48,7 @@ impl Worker {
     pub(super) fn follow_probes(&mut self, sandbox: &SandboxState) {
         let state_of = |id: &String| sandbox.containers.iter().find(|state| state.id == *id);
         self.running.probers.retain(|id, _| state_of(id).is_some_and(|state| state.exit.is_none()));
+        self.running.pre_stops.retain(|id, _| state_of(id).is_some());
         self.running.deadlines.retain(|id, _| state_of(id).is_some());
         self.running.findings.send_modify(|all| all.retain(|id, _| state_of(id).is_some()));
         for state in sandbox.containers.iter().filter(|state| state.exit.is_none()) {
@@ -94,23 +97,34 @@ impl Worker {
         }
     }
 
+    /// Runs the container's hook, if it has one, at most once.
+    pub(super) fn begin_pre_stop(&mut self, id: &str, name: &str) {
+        let is_new = !self.running.pre_stops.contains_key(id);
+        let Some((_, container)) = self.container(name).filter(|_| is_new) else { return };
+        let Some(hook) = container.lifecycle.as_ref().and_then(|hooks| hooks.pre_stop.clone()) else { return };
+        let (target, warn) = (self.target(container, id), self.warner(name, "FailedPreStopHook"));
+        self.running.pre_stops.entry(id.to_owned()).or_default().spawn(may_block(async move {
+            if let Err(error) = target.perform(&hook).await {
+                warn(format!("PreStopHook failed: {error:#}"));
+            }
+        }));
+    }
+
     /// A stop that is under way is only ever hastened.
     pub(super) fn begin_stop(&mut self, id: String, name: &str, grace: Duration, message: String) {
         let (deadline, earlier) = (Instant::now() + grace, self.running.deadlines.get(&id).copied());
         let is_sooner = earlier.is_none_or(|earlier| deadline + Duration::from_secs(1) < earlier);
         let Some((_, container)) = self.container(name).filter(|_| is_sooner) else { return };
-        let (target, warn) = (self.target(container, &id), self.warner(name, "FailedPreStopHook"));
-        let hook = container.lifecycle.as_ref().and_then(|hooks| hooks.pre_stop.clone()).filter(|_| earlier.is_none());
+        let target = self.target(container, &id);
         if earlier.is_none() {
             self.note(name, "Killing", message);
         }
+        self.begin_pre_stop(&id, name);
+        let mut hook = self.running.pre_stops.get_mut(&id).map(std::mem::take).unwrap_or_default();
         self.running.deadlines.insert(id, deadline);
         self.running.stops.spawn(may_block(async move {
-            if let Some(hook) = hook
-                && let Ok(Err(error)) = timeout_at(deadline, target.perform(&hook)).await
-            {
-                warn(format!("PreStopHook failed: {error:#}"));
-            }
+            timeout_at(deadline, hook.join_next()).await.ok();
+            drop(hook);
             target.runtime.stop_container(&target.sandbox, &target.id, (deadline - Instant::now()).max(MIN_GRACE)).await
         }));
     }

@@ -191,9 +191,8 @@ impl Remote {
         let ((address, sender), response) = self.begin(api, message).await?;
         let (head, body) = response.into_parts();
         let body = axum::body::to_bytes(body, MAX_ANSWER_BYTES).await?;
-        if let mut idle = self.idle.lock()
-            && idle.len() < MAX_IDLE_CONNECTIONS
-        {
+        let mut idle = self.idle.lock();
+        if idle.len() < MAX_IDLE_CONNECTIONS {
             idle.push((address, Instant::now(), sender));
         }
         Ok((head.status, body))

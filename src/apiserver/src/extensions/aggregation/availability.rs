@@ -66,11 +66,12 @@ async fn check(api: &Api, service: &ApiService, remote: &Remote) -> Result<(), N
         let list = answer.map_err(|why| NoRoute(SILENT, format!("failing or missing response: {why}")))?;
         let found = resources(&service.api_version, &list);
         // Controllers start afresh for resources that are not the very same, so equal ones are kept.
-        if let mut discovered = api.aggregation.discovered.write()
-            && let known = discovered.entry(service.api_version.clone()).or_default()
-            && format!("{known:?}") != format!("{found:?}")
         {
-            *known = found;
+            let mut discovered = api.aggregation.discovered.write();
+            let known = discovered.entry(service.api_version.clone()).or_default();
+            if format!("{known:?}") != format!("{found:?}") {
+                *known = found;
+            }
         }
         publish_collections(api);
         service.description.lock().take();

@@ -22,7 +22,7 @@ rm /etc/modprobe.d/missing.conf
 CORACLE=/usr/local/bin/coracle scripts/demo --offline
 coracle dev import demo inputs/busybox.tar
 
-echo 'profile no-tmp flags=(attach_disconnected) { file, signal, deny /tmp/** w, }' | apparmor_parser --replace --skip-cache
+echo 'profile no-tmp flags=(attach_disconnected) { file, network, signal, deny /tmp/** w, }' | apparmor_parser --replace --skip-cache
 mkdir /export && mount -t tmpfs export /export
 coracle dev exec demo -- unshare --mount sh -ec 'mount -t nfsd nfsd /proc/fs/nfsd
     exportfs -o rw,fsid=0,no_root_squash,no_subtree_check 192.0.2.10:/export
@@ -41,7 +41,7 @@ expect "a new limit" 83886080 "$(special usual 'cat /sys/fs/cgroup/memory.max')"
 before=$(containers)
 coracle dev restart demo
 coracle dev restart demo --kill
-expect "the Service by name, after two restarts" Hello "$(special own 'wget -qO- demo' | cut -d' ' -f1)"
+expect "the Service by name, after two restarts" Hello "$(special own 'wget -qO- demo' | sed 's/ from demo-.*//')"
 expect "the containers" "$before" "$(containers)"
 kubectl delete pod special
 expect "the export, after its pod" shared "$(cat /export/note)"

@@ -202,12 +202,12 @@ impl Object {
         let values = self.selectable.get_or_init(|| {
             let value = self.value();
             let text = |path| match json::lookup(&value, path) {
-                Value::String(text) => text.as_str().into(),
+                Value::String(text) => Box::<str>::from(text.as_str()),
                 Value::Null => schema::zero_text(resource.schema, path).into(),
                 other => other.to_string().into(),
             };
             let first_set = |(_, paths): (_, &'static str)| {
-                paths.split('|').map(text).find(|text: &Box<str>| !text.is_empty()).unwrap_or_default()
+                paths.split('|').map(text).find(|text| !text.is_empty()).unwrap_or_default()
             };
             resource.selectable_fields().map(first_set).collect()
         });

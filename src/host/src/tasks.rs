@@ -107,7 +107,7 @@ mod tests {
 
     #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
     async fn a_task_that_blocks_leaves_its_thread_to_the_others() {
-        let (release, released) = std::sync::mpsc::channel();
+        let (release, released) = std::sync::mpsc::sync_channel(1);
         let blocked = tokio::spawn(may_block(async move {
             tokio::spawn(async move { release.send(()) });
             released.recv_timeout(Duration::from_secs(60))

@@ -214,7 +214,7 @@ mod tests {
         fs::remove_dir(folder.path().join(BLOBS)).unwrap();
         let records = Records::from([("large".into(), Some(vec![1; 1 << 20]))]);
         assert!(tree.apply(&records, Counter::Stopped(1), 1).is_err());
-        let (dropped, done) = std::sync::mpsc::channel();
+        let (dropped, done) = std::sync::mpsc::sync_channel(1);
         std::thread::spawn(move || {
             drop(tree);
             dropped.send(())

@@ -167,6 +167,7 @@ fn a_service_keeps_its_address_and_port_to_itself() {
 fn a_stored_service_range_that_differs_from_the_flag_is_kept_and_reported() {
     let cluster = Cluster::api_only();
     let other = Cluster::up(&["--api-only", "--", "--service-cidr", "10.96.0.0/24"]);
+    other.dev(&["stop", Cluster::NAME]).ok();
     std::fs::rename(cluster.folder().join("data"), cluster.scratch("unused-data")).unwrap();
     cluster
         .exec(&["cp", "-a", other.folder().join("data").to_str().unwrap(), cluster.folder().to_str().unwrap()], b"")

@@ -48,6 +48,22 @@ fn the_node_takes_no_more_than_it_has() {
 }
 
 #[test]
+fn deferred_resizes_go_by_priority_and_then_by_age() {
+    let cluster = small_node(&[]);
+    cluster.kubectl("create priorityclass high --value=1000");
+    start(&cluster, "large", json!({"resources": amounts("600m", "32Mi")}), json!({}));
+    for (pod, class) in [("early", ""), ("late", ""), ("vital", "high")] {
+        start(&cluster, pod, json!({"resources": amounts("100m", "32Mi")}), json!({"priorityClassName": class}));
+        resize(&cluster, pod, amounts("700m", "32Mi"));
+        condition(&cluster, &format!("pod {pod}"), "PodResizePending", "reason", "Deferred");
+    }
+    for (leaving, next) in [("large", "vital"), ("vital", "early"), ("early", "late")] {
+        cluster.kubectl(&format!("delete pod {leaving}"));
+        eventually(next, || (status(&cluster, next, "/resources") == amounts("700m", "32Mi")).then_some(()));
+    }
+}
+
+#[test]
 fn a_pod_is_resized_in_place() {
     let cluster = small_node(&[]);
     let has = |pod: &str, limits: &str| {

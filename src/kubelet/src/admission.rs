@@ -1,14 +1,18 @@
 //! Whether the node takes a pod that was bound to it, or a pod's new size. The scheduler may have been bypassed.
 
+use std::cmp::Reverse;
+
 use coracle_api::access::OrEmpty;
 use coracle_api::json::Json;
 use coracle_api::placement::{host_ports, ports_collide, selects_node};
 use coracle_api::pod::{self, Amounts};
+use coracle_api::time::{self, Timestamp};
 use coracle_api::types::core::v1::{Node, Pod, Taint};
 use coracle_api::{Object, Quantity, View};
 
 use crate::eviction::{Condition, Pressure};
 use crate::pod::Ending;
+use crate::pods::Handle;
 use crate::{Kubelet, qos, static_pods};
 
 #[derive(Debug, PartialEq)]
@@ -183,12 +187,28 @@ impl Kubelet {
                 format!("Node didn't have enough capacity: {resource}, requested: {requested}, capacity: {capacity}");
             return Ok(Some(("Infeasible", why)));
         }
-        let others =
-            workers.iter().filter(|(uid, _)| **uid != pod.meta().uid).filter_map(|(_, it)| it.granted.as_deref());
-        if let Some(shortage) = shortage(pod, &Vec::from_iter(others), &node) {
-            return Ok(Some(("Deferred", shortage.to_string())));
+        let lack = |pod: &View<Pod>| {
+            let others = workers.iter().filter(|(uid, _)| **uid != pod.meta().uid);
+            shortage(pod, &Vec::from_iter(others.filter_map(|(_, it)| it.granted.as_deref())), &node)
+        };
+        let rank = |(pod, since): &(View<Pod>, Timestamp)| {
+            (Reverse(qos::priority(pod)), qos::class(pod) != "Guaranteed", *since)
+        };
+        let waiting = workers.get(&pod.meta().uid).and_then(Handle::deferred);
+        // The one ahead has been woken too, and wakes this one when it has its grant.
+        let is_ahead = |other: &(View<Pod>, Timestamp)| {
+            waiting.as_ref().is_some_and(|own| rank(other) < rank(own)) && lack(&other.0).is_none()
+        };
+        let refusal = lack(pod).map(|shortage| shortage.to_string()).or_else(|| {
+            let is_outranked = workers.values().filter_map(Handle::deferred).any(|other| is_ahead(&other));
+            is_outranked.then(|| "Another pod's resize comes first".into())
+        });
+        let Some(worker) = workers.get_mut(&pod.meta().uid) else { return Ok(None) };
+        if let Some(why) = refusal {
+            worker.deferred_since = Some(waiting.map_or_else(time::now, |(_, since)| since));
+            return Ok(Some(("Deferred", why)));
         }
-        workers.entry(pod.meta().uid.clone()).and_modify(|worker| worker.granted = Some(pod.clone()));
+        (worker.granted, worker.deferred_since) = (Some(pod.clone()), None);
         self.freed.send_replace(());
         Ok(None)
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_api::access::OrEmpty;
+use coracle_api::time::Timestamp;
 use coracle_api::types::core::v1::Pod;
 use coracle_api::{Typed, View};
 use coracle_client::{Cache, DeleteOptions, Request};
@@ -22,9 +23,18 @@ pub struct Handle {
     pub sandbox: watch::Receiver<SandboxState>,
     /// The version of the pod whose resources the node has set aside, from its admission until it is over.
     pub granted: Option<View<Pod>>,
+    /// When a resize of the pod first found no room.
+    pub deferred_since: Option<Timestamp>,
 }
 
 impl Handle {
+    /// The pod as it wants to be, while its resize waits for room.
+    pub fn deferred(&self) -> Option<(View<Pod>, Timestamp)> {
+        let (since, granted) = self.deferred_since.zip(self.granted.as_ref()).filter(|_| !self.is_leaving())?;
+        let wanted = self.desired.borrow().pod.clone();
+        (!pod::have_same_resources(&wanted, granted)).then_some((wanted, since))
+    }
+
     /// Whatever it holds will soon be free.
     pub fn is_leaving(&self) -> bool {
         let desired = self.desired.borrow();
@@ -185,5 +195,5 @@ fn begin(kubelet: &Arc<Kubelet>, pod: &View<Pod>, mirror: &Option<View<Pod>>) ->
         // A static pod may have come back meanwhile, and needs a new worker.
         own.static_pods.send_modify(|_| {});
     }));
-    Handle { desired, sandbox, granted }
+    Handle { desired, sandbox, granted, deferred_since: None }
 }

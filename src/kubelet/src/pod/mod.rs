@@ -22,7 +22,7 @@ mod unenforced;
 mod volumes;
 mod worker;
 
-pub use containers::as_granted;
+pub use containers::{as_granted, have_same_resources};
 use coracle_api::access::OrEmpty;
 use coracle_api::time::Timestamp;
 use coracle_api::types::core::v1::{Pod, PodStatus};

@@ -54,6 +54,8 @@ fn deferred_resizes_go_by_priority_and_then_by_age() {
     start(&cluster, "large", json!({"resources": amounts("600m", "32Mi")}), json!({}));
     for (pod, class) in [("early", ""), ("late", ""), ("vital", "high")] {
         start(&cluster, pod, json!({"resources": amounts("100m", "32Mi")}), json!({"priorityClassName": class}));
+    }
+    for pod in ["early", "late", "vital"] {
         resize(&cluster, pod, amounts("700m", "32Mi"));
         condition(&cluster, &format!("pod {pod}"), "PodResizePending", "reason", "Deferred");
     }

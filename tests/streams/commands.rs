@@ -37,7 +37,10 @@ fn attach_feeds_the_main_process_and_leaves_it_running() {
     );
     for (index, transport) in TRANSPORTS.into_iter().enumerate() {
         let line = format!("line {index}");
-        shell(&cluster, transport, &format!("echo {line} | kubectl attach -i echo"), b"").ok();
+        // Through containerd, input that ends the moment it is attached can be lost.
+        let linger = format!("for i in $(seq 100); do kubectl logs echo | grep -q '{line}' && break; sleep 0.1; done;");
+        let linger = if crate::support::foreign::is_on_containerd() { &linger } else { "" };
+        shell(&cluster, transport, &format!("(echo {line}; {linger}) | kubectl attach -i echo"), b"").ok();
         eventually(&line, || cluster.kubectl("logs echo").ends_with(&line).then_some(()));
 
         let run = format!("kubectl run --rm --restart=Never --image=busybox:test run-{index}");

@@ -95,6 +95,19 @@ def list_seconds(api: HTTPSConnection, count: int) -> float:
     return seconds
 
 
+def expect(api: HTTPSConnection, count: int) -> None:
+    """Just after its start, kube-apiserver refuses a list until its cache is full."""
+    for _ in range(120):
+        try:
+            list_seconds(api, count)
+            return
+        except RuntimeError as error:
+            if "TooManyRequests" not in str(error):
+                raise
+        time.sleep(1)
+    list_seconds(api, count)
+
+
 def delete(api: HTTPSConnection, count: int) -> None:
     """In pages, each of which ends within the server's limit for a request."""
     page = 500
@@ -116,7 +129,7 @@ def main() -> None:
         case "list":
             print(statistics.median(list_seconds(api, options.amount) for _ in range(3)))
         case "expect":
-            list_seconds(api, options.amount)
+            expect(api, options.amount)
         case "delete":
             delete(api, options.amount)
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from abc import ABC, abstractmethod
@@ -113,6 +114,8 @@ class Coracle(System):
             Shape.API: ["--api-only"],
             Shape.API_AND_SCHEDULER: ["--no-node", "--", "--disable-controller-manager"],
         }
+        # Or a pull would find the layers that an earlier cluster has unpacked.
+        shutil.rmtree(self.folder.parent / ".image-cache", ignore_errors=True)
         self.run("up", "--offline", *flags[shape])
 
     @contextmanager

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 from abc import ABC, abstractmethod
@@ -114,9 +113,14 @@ class Coracle(System):
             Shape.API: ["--api-only"],
             Shape.API_AND_SCHEDULER: ["--no-node", "--", "--disable-controller-manager"],
         }
-        # Or a pull would find the layers that an earlier cluster has unpacked.
-        shutil.rmtree(self.folder.parent / ".image-cache", ignore_errors=True)
         self.run("up", "--offline", *flags[shape])
+
+    @contextmanager
+    def cluster(self, shape: Shape = Shape.NODE, max_pods: int = DEFAULT_MAX_PODS) -> Iterator[None]:
+        with super().cluster(shape, max_pods):
+            yield
+        # Or the next cluster's pull would find the layers that this one has unpacked.
+        subprocess.check_output([*self.command, "cache", "clear"])
 
     @contextmanager
     def control_plane(self, *server_flags: str) -> Iterator[None]:

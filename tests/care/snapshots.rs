@@ -60,7 +60,9 @@ fn scheduled_snapshots_follow_changes_and_only_the_newest_stay() {
         let before = skips();
         eventually("it rests", || (skips() > before + 2).then(|| listed(&server)))
     };
+    rest();
     let manual = server.coracle("snapshot save").ok();
+    create(&server, "after-the-manual-one");
     let mut last = rest();
     assert_eq!(rest(), last);
     for name in ["a", "b"] {

@@ -36,12 +36,11 @@ fn attach_feeds_the_main_process_and_leaves_it_running() {
         "cat",
     );
     for (index, transport) in TRANSPORTS.into_iter().enumerate() {
-        let line = format!("line {index}");
-        // Through containerd, input that ends the moment it is attached can be lost.
-        let linger = format!("for i in $(seq 100); do kubectl logs echo | grep -q '{line}' && break; sleep 0.1; done;");
-        let linger = if crate::support::foreign::is_on_containerd() { &linger } else { "" };
-        shell(&cluster, transport, &format!("(echo {line}; {linger}) | kubectl attach -i echo"), b"").ok();
-        eventually(&line, || cluster.kubectl("logs echo").ends_with(&line).then_some(()));
+        // Each input ends at once, so the detach races with its delivery.
+        let attach_often = format!("for i in $(seq 8); do echo {index}.$i | kubectl attach -i echo; done");
+        shell(&cluster, transport, &attach_often, b"").ok();
+        let has_all = |log: String| (1..=8).all(|line| log.contains(&format!("{index}.{line}")));
+        eventually("every line has arrived", || has_all(cluster.kubectl("logs echo")).then_some(()));
 
         let run = format!("kubectl run --rm --restart=Never --image=busybox:test run-{index}");
         let filtered = shell(&cluster, transport, &format!("{run} -i -- sh -c 'tr a-z A-Z; exit 7'"), b"quiet\n");

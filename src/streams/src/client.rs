@@ -1,6 +1,7 @@
 //! The client's side, for the streaming server of a CRI runtime. It speaks SPDY, since there only that can close stdin.
 
 use std::io;
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::http::{Request, StatusCode, Uri, header};
@@ -8,9 +9,12 @@ use bytes::BytesMut;
 use coracle_api::Status;
 use coracle_api::json::Json;
 use coracle_host::session::{Input, Output, Session, Socket, Streams};
+use futures::FutureExt;
+use futures::future::join;
 use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
+use tokio::time::sleep;
 use tokio_util::io::StreamReader;
 
 use crate::connection::{CHUNK, Connection, SPDY, SPDY_PROTOCOL};
@@ -23,6 +27,7 @@ const STDERR: StreamId = 7;
 const RESIZE: StreamId = 9;
 const DATA: StreamId = 3;
 const MAX_REPORT: usize = 64 << 10;
+const LAST_INPUT_LIMIT: Duration = Duration::from_secs(30);
 
 fn failure(why: impl std::fmt::Display) -> Status {
     Status::unavailable(format!("cannot reach the runtime's streaming server: {why}"))
@@ -99,7 +104,6 @@ pub async fn command(url: &str, streams: Streams) -> Result<Session, Status> {
                 outgoing.send(frame).await.ok();
             }
         }
-        std::future::pending::<()>().await
     };
     tokio::spawn(async move {
         let drain = async {
@@ -118,10 +122,11 @@ pub async fn command(url: &str, streams: Streams) -> Result<Session, Status> {
             }
             output.send(Output::End(outcome(&report))).await.ok();
         };
+        // A caller that detaches has gone before its last input is sent.
         tokio::select! {
             () = drain => {}
-            () = feed => {}
-            () = output.closed() => {}
+            _ = join(feed, output.closed()) => {}
+            () = output.closed().then(|()| sleep(LAST_INPUT_LIMIT)) => {}
         }
     });
     Ok(session)

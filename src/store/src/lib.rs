@@ -4,6 +4,7 @@
 
 mod embedded;
 mod etcd;
+mod history;
 mod keyring;
 mod mirror;
 pub mod snapshot;
@@ -16,8 +17,9 @@ use std::sync::Arc;
 use coracle_api::{Draft, Object, Revision};
 pub use embedded::{last_revision, restore};
 pub use etcd::{Endpoints, Etcd};
+pub use history::HISTORY_AGE;
 pub use keyring::Keyring;
-pub use mirror::{HISTORY_AGE, Mirror, Page, Range, Watcher};
+pub use mirror::{Mirror, Page, Range, Watcher};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Error {

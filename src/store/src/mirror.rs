@@ -1,20 +1,14 @@
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use coracle_api::{Change, Filter, Key, Object, Revision};
 use parking_lot::RwLock;
 use tokio::sync::watch;
 
 use crate::Error;
-
-/// A collection's history is cut by whichever of these limits it meets first.
-pub const HISTORY_AGE: Duration = Duration::from_secs(300);
-pub(crate) const HISTORY_LENGTH: usize = 10_000;
-const HISTORY_BYTES: usize = 16 << 20;
-/// By this age a change has been seen by the components, and its objects' typed forms are dead weight.
-const SETTLED_AGE: Duration = Duration::from_secs(5);
+use crate::history::{History, SETTLED_AGE};
 
 /// An object, with the name of its collection.
 pub(crate) type Filed = (Arc<str>, Arc<Object>);
@@ -32,12 +26,7 @@ struct State {
 
 struct Collection {
     objects: BTreeMap<Key, Arc<Object>>,
-    history: VecDeque<(Instant, Change)>,
-    history_bytes: usize,
-    /// The changes up to this revision hold no typed forms.
-    settled: Revision,
-    /// The history has every change after this revision.
-    floor: Revision,
+    history: History,
     /// The revision of the last change.
     changed: watch::Sender<Revision>,
 }
@@ -62,44 +51,16 @@ impl State {
     fn collection(&mut self, name: &Arc<str>) -> &mut Collection {
         self.collections.entry(name.clone()).or_insert_with(|| Collection {
             objects: BTreeMap::new(),
-            history: VecDeque::new(),
-            history_bytes: 0,
-            settled: 0,
-            floor: self.first_revision,
+            history: History::after(self.first_revision),
             changed: watch::Sender::new(0),
         })
     }
 
     fn check_known(&self, collection: &str, asked: Revision) -> Result<(), Error> {
-        match self.collections.get(collection).map_or(self.first_revision, |collection| collection.floor) {
+        match self.collections.get(collection).map_or(self.first_revision, |collection| collection.history.floor()) {
             oldest if asked < oldest => Err(Error::Expired { asked, oldest }),
             _ if asked > self.revision => Err(Error::Future { asked, current: self.revision }),
             _ => Ok(()),
-        }
-    }
-}
-
-impl Collection {
-    fn since(&self, revision: Revision) -> impl DoubleEndedIterator<Item = &Change> {
-        let first = self.history.partition_point(|(_, change)| change.revision() <= revision);
-        self.history.range(first..).map(|(_, change)| change)
-    }
-
-    fn trim(&mut self, now: Instant) {
-        while let Some((at, change)) = self.history.front()
-            && (self.history.len() > HISTORY_LENGTH || self.history_bytes > HISTORY_BYTES || now - *at > HISTORY_AGE)
-        {
-            self.floor = change.revision();
-            self.history_bytes -= change.object.json().len();
-            self.history.pop_front();
-        }
-    }
-
-    fn settle(&mut self, now: Instant) {
-        let first = self.history.partition_point(|(_, change)| change.revision() <= self.settled);
-        for (_, change) in self.history.range_mut(first..).take_while(|(at, _)| now - *at > SETTLED_AGE) {
-            change.before.iter_mut().chain([&mut change.object]).for_each(|object| *object = object.undecoded());
-            self.settled = change.revision();
         }
     }
 }
@@ -118,8 +79,7 @@ impl Mirror {
         let mut state = self.0.write();
         (state.revision, state.first_revision) = (revision, revision);
         for collection in state.collections.values_mut() {
-            (collection.objects, collection.history) = Default::default();
-            (collection.floor, collection.history_bytes) = (revision, 0);
+            (collection.objects, collection.history) = (BTreeMap::new(), History::after(revision));
             collection.changed.send_replace(revision);
         }
         for (collection, object) in objects {
@@ -137,17 +97,12 @@ impl Mirror {
             let before =
                 if deleted { collection.objects.remove(&key) } else { collection.objects.insert(key, object.clone()) };
             collection.changed.send_replace(object.meta.revision);
-            collection.history_bytes += object.json().len();
-            collection.history.push_back((now, Change { before, object, deleted }));
-            collection.trim(now);
+            collection.history.push(now, Change { before, object, deleted });
         }
         // Quiet collections age too; any write will do as their clock.
         if now - state.last_sweep > SETTLED_AGE {
             state.last_sweep = now;
-            for collection in state.collections.values_mut() {
-                collection.trim(now);
-                collection.settle(now);
-            }
+            state.collections.values_mut().for_each(|collection| collection.history.sweep(now));
         }
     }
 
@@ -200,7 +155,7 @@ impl Mirror {
 
         // Walking the history backwards leaves, for each key that has changed since, what it held then.
         let mut undone = BTreeMap::new();
-        undone.extend(collection.since(revision).rev().map(|change| (&change.object.meta.key, &change.before)));
+        undone.extend(collection.history.since(revision).rev().map(|change| (&change.object.meta.key, &change.before)));
         let present =
             collection.objects.range::<Key, _>((start, Bound::Unbounded)).take_while(|(key, _)| in_namespace(key));
         let past = undone.range::<&Key, _>((start, Bound::Unbounded)).take_while(|(key, _)| in_namespace(key));
@@ -212,6 +167,9 @@ impl Mirror {
             .chain(past.filter_map(|(_, before)| (*before).clone()))
             .collect();
         let beyond = unchanged.count();
+        if range.limit.is_some_and(|limit| candidates.len() + beyond > limit) {
+            collection.history.keep_for_next_page(Instant::now());
+        }
         if !undone.is_empty() {
             candidates.sort_by(|one, other| one.meta.key.cmp(&other.meta.key));
         }
@@ -265,7 +223,7 @@ impl Watcher {
             return Err(expired);
         }
         let collection = state.collections.get(&self.collection);
-        let all = collection.into_iter().flat_map(|collection| collection.since(self.seen));
+        let all = collection.into_iter().flat_map(|collection| collection.history.since(self.seen));
         let changes: Vec<_> = all.take(self.most).cloned().collect();
         let cut_at = changes.last().filter(|_| changes.len() == self.most).map(Change::revision);
         self.seen = cut_at.unwrap_or(self.seen.max(state.revision));
@@ -275,27 +233,5 @@ impl Watcher {
     /// Every change up to this revision has been returned.
     pub fn bookmark(&self) -> Revision {
         self.seen
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use coracle_api::View;
-    use coracle_api::types::core::v1::Pod;
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn an_old_change_lets_go_of_decoded_objects_and_keeps_their_content() {
-        let pod = Object::from_value(&json!({"metadata": {"name": "a", "resourceVersion": "2"}}));
-        View::<Pod>::of(&pod).unwrap();
-        let (mirror, json, decoded) = (Mirror::new(1, Vec::new()), pod.json().clone(), Arc::downgrade(&pod));
-        mirror.publish([("pods".into(), pod, true)]);
-        let mut state = mirror.0.write();
-        let pods = state.collection(&"pods".into());
-        pods.settle(Instant::now() + 2 * SETTLED_AGE);
-        assert!(decoded.upgrade().is_none());
-        assert_eq!(Vec::from_iter(pods.since(1).map(|change| change.object.json())), [&json]);
     }
 }

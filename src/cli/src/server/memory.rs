@@ -4,6 +4,13 @@ use std::time::Duration;
 
 const PERIOD: Duration = Duration::from_secs(15);
 
+/// Every arena keeps slack of its own, and glibc would make eight for each core. Call this before any thread starts.
+pub fn limit_arenas() {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    // SAFETY: this only sets a limit of the allocator.
+    unsafe { libc::mallopt(libc::M_ARENA_MAX, cores as libc::c_int) };
+}
+
 pub fn give_back() {
     // SAFETY: this only returns free memory to the kernel.
     unsafe { libc::malloc_trim(0) };

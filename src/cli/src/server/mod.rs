@@ -65,6 +65,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
 }
 
 pub fn in_runtime(daemon: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    memory::limit_arenas();
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     runtime.spawn(memory::keep_giving_back());
     let outcome = runtime.block_on(daemon);

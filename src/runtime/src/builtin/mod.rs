@@ -128,7 +128,8 @@ impl Builtin {
         // The socket listens before the supervisor runs, so a request needs no retry.
         let listener = OwnedFd::from(UnixListener::bind(&socket).at(folder)?);
         let mut command = tokio::process::Command::from(self.binary.command(supervisor::NAME));
-        command.arg(folder).arg(serde_json::to_string(setup)?).env_clear().current_dir("/");
+        // The supervisor changes folder itself: with `current_dir` a static binary would fork this large process.
+        command.arg(folder).arg(serde_json::to_string(setup)?).env_clear();
         let mut child = command.stdin(listener).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
         let pid = child.id().context("the supervisor ended at once")?;
         tokio::spawn(async move { child.wait().await });

@@ -9,11 +9,12 @@ mod timing;
 mod usage;
 
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::Duration;
 use std::{fs, io};
 
 use anyhow::Context;
-use cgroups_rs::{Cgroup, hierarchies};
+use cgroups_rs::{Cgroup, Hierarchy, hierarchies};
 use coracle_host::files::{self, At};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -29,9 +30,15 @@ pub fn is_v2() -> bool {
     hierarchies::is_cgroup2_unified_mode()
 }
 
+fn hierarchy() -> Box<dyn Hierarchy> {
+    // Finding v1's mounts means reading the mount table, which grows with every pod.
+    static V1: LazyLock<hierarchies::V1> = LazyLock::new(hierarchies::V1::new);
+    if is_v2() { Box::new(hierarchies::V2::new()) } else { Box::new(V1.clone()) }
+}
+
 /// Creates the cgroup and its parents in every hierarchy, unless the node has no cgroups.
 pub fn create(path: &str) -> anyhow::Result<Option<Cgroup>> {
-    let created = are_usable().then(|| Cgroup::new(hierarchies::auto(), path));
+    let created = are_usable().then(|| Cgroup::new(hierarchy(), path));
     created.transpose().with_context(|| format!("cannot create the cgroup {path}"))
 }
 

@@ -36,6 +36,7 @@ pub fn main() -> anyhow::Result<i32> {
     let folder = SandboxFolder(arguments.next().context("no folder")?.into());
     let setup: Setup = serde_json::from_slice(arguments.next().context("no configuration")?.as_encoded_bytes())?;
     let listener = UnixListener::from(std::io::stdin().as_fd().try_clone_to_owned()?);
+    std::env::set_current_dir("/")?;
     nix::unistd::setsid()?;
     nix::sys::prctl::set_child_subreaper(true)?;
     let children = SigSet::from(Signal::SIGCHLD);

@@ -108,7 +108,7 @@ async fn authenticate(api: &Api, head: &mut Parts) -> Result<Option<Arc<User>>, 
     match (head.extensions.get::<Peer>().map_or(Proof::Absent, Peer::proof), token) {
         (Proof::Valid(user, _), _) => Ok(Some(user)),
         (_, Some(token)) => match api.authenticate_token(&token, &api.config.access.audiences).await {
-            Ok(bearer) => Ok(Some(bearer.user.into())),
+            Ok(bearer) => Ok(Some(bearer.user)),
             Err(why) => {
                 tracing::debug!("a bearer token is refused: {why}");
                 Err(Status::unauthorized())

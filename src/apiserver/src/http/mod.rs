@@ -50,16 +50,17 @@ impl Exchange {
     }
 }
 
+/// The rare routes are boxed, since every request pays for copying the largest.
 async fn dispatch(exchange: Exchange, body: Body) -> Result<Response, Status> {
     let attributes = &exchange.route.attributes;
     if let Some(service) =
         exchange.api.remote_for(attributes.path.strip_prefix("/openapi/v3").unwrap_or(&attributes.path))
     {
-        return aggregated::forward(exchange, &service, body).await;
+        return Box::pin(aggregated::forward(exchange, &service, body)).await;
     } else if let Some((provider, rest)) = exchange.api.provider_for(&attributes.path) {
-        return aggregated::provide(&exchange, &*provider, rest).await;
+        return Box::pin(aggregated::provide(&exchange, &*provider, rest)).await;
     } else if exchange.route.api_version == "v1" && attributes.resource == "componentstatuses" {
-        return component_status::serve(&exchange).await;
+        return Box::pin(component_status::serve(&exchange)).await;
     } else if !attributes.resource.is_empty() {
         return objects::serve(exchange, body).await;
     }
@@ -77,6 +78,6 @@ async fn dispatch(exchange: Exchange, body: Body) -> Result<Response, Status> {
             "application/jwk-set+json",
             service_account::key_set(&exchange.api).to_string().into(),
         )),
-        _ => documents::serve(&exchange, &segments).await,
+        _ => Box::pin(documents::serve(&exchange, &segments)).await,
     }
 }

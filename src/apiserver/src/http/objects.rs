@@ -9,7 +9,7 @@ use axum::response::Response;
 use coracle_api::json::Json;
 use coracle_api::{Filter, Status};
 use coracle_client::{Request, Verb};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::input::{caller, decode, delete_options, patch, read_body};
 use super::query::invalid_option;
@@ -32,7 +32,7 @@ pub(super) async fn serve(exchange: Exchange, body: Body) -> Result<Response, St
         return Err(Status::no_such_path());
     }
     if resource.subresource(&attributes.subresource).is_some() && connect::is_stream(&attributes.subresource) {
-        return connect::serve(exchange, &kind, body).await;
+        return Box::pin(connect::serve(exchange, &kind, body)).await;
     }
     let fits_path = match verb {
         "list" | "watch" => attributes.subresource.is_empty() && resource.allows(verb),
@@ -46,7 +46,7 @@ pub(super) async fn serve(exchange: Exchange, body: Body) -> Result<Response, St
     } else if !fits_path {
         return Err(Status::method_not_allowed());
     } else if verb == "watch" {
-        return watch::serve(exchange, kind).await;
+        return Box::pin(watch::serve(exchange, kind)).await;
     }
     let limit = exchange.query.duration("timeout")?.map_or(TIMEOUT, |asked| asked.min(TIMEOUT));
     let only_reads = matches!(verb, "get" | "list");
@@ -143,17 +143,13 @@ async fn answer(exchange: &Exchange, kind: &Arc<Kind>, caller: &mut Caller, body
     }
     let request = Request::new(resource, &exchange.route.key(), verb).at(&attributes.subresource);
     let Outcome { object, effect } = exchange.api.call(caller, request).await?;
-    let mut success = json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success"});
+    let success = |field: &str, value: Value| json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", field: value});
     Ok(match effect {
-        Effect::Acted => {
-            success.put("code", 201.into());
-            render::json(201, &success)
-        }
+        Effect::Acted => render::json(201, &success("code", json!(201))),
         Effect::Deleted if !kind.hooks.returns_deleted => {
-            success["details"] =
-                json!({"name": *object.meta.key.name, "kind": resource.plural, "uid": object.meta.uid});
-            success["details"].put("group", Some(resource.group.as_str()).filter(|group| !group.is_empty()).into());
-            render::json(200, &success)
+            let mut details = json!({"name": *object.meta.key.name, "kind": resource.plural, "uid": object.meta.uid});
+            details.put("group", Some(resource.group.as_str()).filter(|group| !group.is_empty()).into());
+            render::json(200, &success("details", details))
         }
         _ => {
             let (budget, cost) = (&exchange.api.budgets.answers, renderer.cost(std::slice::from_ref(&object)));

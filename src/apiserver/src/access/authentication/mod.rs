@@ -8,7 +8,7 @@ pub mod service_account;
 mod token_file;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use axum::http::HeaderMap;
 use base64::prelude::*;
@@ -29,14 +29,21 @@ const MAX_REMEMBERED_TOKENS: usize = 1024;
 
 #[derive(Default)]
 pub struct Authenticator {
-    /// The claims of tokens that this cluster is known to have signed, by the token's digest.
-    signed: Mutex<HashMap<[u8; 32], Arc<Value>>>,
+    /// By the token's digest.
+    signed: Mutex<HashMap<[u8; 32], Arc<Signed>>>,
     oidc_keys: oidc::Keys,
+}
+
+/// A token that this cluster is known to have signed.
+struct Signed {
+    claims: Value,
+    /// Whom they name, if they are a service account's.
+    account: OnceLock<Arc<User>>,
 }
 
 /// What a token proves.
 pub struct Bearer {
-    pub user: User,
+    pub user: Arc<User>,
     /// Those of the wanted audiences that the token is for.
     pub audiences: Vec<String>,
 }
@@ -46,7 +53,7 @@ impl Api {
     pub(crate) async fn authenticate_token(&self, text: &str, wanted: &[String]) -> Result<Bearer, String> {
         let settings = &self.config.access;
         // Tokens that name no audience are for this API.
-        let for_this_api = |user| addressed(user, settings.audiences.iter().map(String::as_str), wanted);
+        let for_this_api = |user| addressed(Arc::new(user), settings.audiences.iter().map(String::as_str), wanted);
         if text.len() > MAX_TOKEN_BYTES {
             return Err(format!("the token is longer than {MAX_TOKEN_BYTES} bytes"));
         }
@@ -57,36 +64,39 @@ impl Api {
             return for_this_api(user);
         }
         let remembered = self.access.authenticator.signed.lock().get(&digest).cloned();
-        let claims = match remembered {
-            Some(claims) => claims,
+        let signed = match remembered {
+            Some(signed) => signed,
             None => {
                 let token = Token::parse(text).ok_or("invalid bearer token")?;
                 if let Some(oidc) = settings.oidc.as_ref().filter(|oidc| token.claims["iss"] == *oidc.issuer) {
-                    return for_this_api(oidc.user(&token, &self.access.authenticator.oidc_keys).await?);
+                    return for_this_api(Box::pin(oidc.user(&token, &self.access.authenticator.oidc_keys)).await?);
                 }
                 self.check_signature(token, digest)?
             }
         };
+        let Signed { claims, account } = &*signed;
         if claims["iss"] == legacy_token::ISSUER {
-            return for_this_api(Box::pin(legacy_token::user(self, &claims, text)).await?);
+            return for_this_api(Box::pin(legacy_token::user(self, claims, text)).await?);
         }
-        addressed(service_account::user(self, &claims)?, claims["aud"].texts(), wanted)
+        service_account::check(self, claims)?;
+        addressed(account.get_or_init(|| service_account::user(claims).into()).clone(), claims["aud"].texts(), wanted)
     }
 
-    fn check_signature(&self, token: Token, digest: [u8; 32]) -> Result<Arc<Value>, &'static str> {
+    fn check_signature(&self, token: Token, digest: [u8; 32]) -> Result<Arc<Signed>, &'static str> {
         if !self.authorities.service_account_key.trusted.iter().any(|key| token.is_signed_by(key)) {
             return Err("invalid bearer token");
         }
-        let (claims, mut signed) = (Arc::new(token.claims), self.access.authenticator.signed.lock());
-        if signed.len() >= MAX_REMEMBERED_TOKENS {
-            signed.clear();
+        let signed = Arc::new(Signed { claims: token.claims, account: OnceLock::new() });
+        let mut remembered = self.access.authenticator.signed.lock();
+        if remembered.len() >= MAX_REMEMBERED_TOKENS {
+            remembered.clear();
         }
-        signed.insert(digest, claims.clone());
-        Ok(claims)
+        remembered.insert(digest, signed.clone());
+        Ok(signed)
     }
 }
 
-fn addressed<'a>(user: User, named: impl Iterator<Item = &'a str>, wanted: &[String]) -> Result<Bearer, String> {
+fn addressed<'a>(user: Arc<User>, named: impl Iterator<Item = &'a str>, wanted: &[String]) -> Result<Bearer, String> {
     let named: Vec<_> = named.collect();
     let audiences: Vec<_> = wanted.iter().filter(|audience| named.contains(&audience.as_str())).cloned().collect();
     if audiences.is_empty() {
@@ -101,7 +111,8 @@ pub fn take_bearer_token(headers: &mut HeaderMap) -> Option<String> {
     const PROTOCOLS: &str = "sec-websocket-protocol";
     const PREFIX: &str = "base64url.bearer.authorization.k8s.io.";
     let in_header = headers.remove("authorization").and_then(|value| {
-        let value = String::from_utf8_lossy(value.as_bytes());
+        let bytes = value.as_bytes();
+        let value = str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into);
         let (scheme, token) = value.trim().split_once(' ')?;
         scheme.eq_ignore_ascii_case("bearer").then(|| token.to_owned())
     });

@@ -27,8 +27,8 @@ pub fn account(namespace: &str, name: &str, uid: &str) -> User {
     User { uid: uid.to_owned(), ..User::new(user_name(namespace, name), &groups) }
 }
 
-/// `claims` carry this cluster's signature.
-pub(super) fn user(api: &Api, claims: &Value) -> Result<User, String> {
+/// Whether `claims`, which carry this cluster's signature, still hold.
+pub(super) fn check(api: &Api, claims: &Value) -> Result<(), String> {
     if !api.config.access.issuers.iter().any(|issuer| claims["iss"] == **issuer) {
         return Err("invalid bearer token".into());
     }
@@ -50,13 +50,18 @@ pub(super) fn user(api: &Api, claims: &Value) -> Result<User, String> {
     {
         return Err("service account token has been invalidated".into());
     }
-    let mut user = account(namespace, own["name"].text(), own["uid"].text());
+    Ok(())
+}
+
+pub(super) fn user(claims: &Value) -> User {
+    let (bound, own) = (&claims["kubernetes.io"], &claims["kubernetes.io"]["serviceaccount"]);
+    let mut user = account(bound["namespace"].text(), own["name"].text(), own["uid"].text());
     for (claim, field) in [("pod", "name"), ("pod", "uid"), ("node", "name"), ("node", "uid")] {
         let key = || format!("authentication.kubernetes.io/{claim}-{field}");
         user.extra.extend(bound[claim][field].as_str().map(|value| (key(), vec![value.to_owned()])));
     }
     user.extra.insert(User::CREDENTIAL_ID.into(), vec![format!("JTI={}", claims["jti"].text())]);
-    Ok(user)
+    user
 }
 
 /// `/.well-known/openid-configuration`

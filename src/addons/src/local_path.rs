@@ -47,7 +47,7 @@ pub async fn settle_class(client: &dyn Client, is_on: bool) -> anyhow::Result<()
 impl LocalPath {
     pub fn start(self, tasks: &Tasks) {
         let (recorder, own) = (Recorder::start(self.client.clone(), PROVISIONER, "", tasks), Arc::new(self));
-        tasks.spawn("local-path", move || own.clone().run(recorder.clone()));
+        tasks.spawn_using_files("local-path", move || own.clone().run(recorder.clone()));
     }
 
     async fn run(self: Arc<Self>, recorder: Recorder) -> anyhow::Result<()> {

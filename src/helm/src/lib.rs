@@ -24,7 +24,7 @@ const FINALIZER: &str = "wrangler.cattle.io/on-helm-chart-remove";
 const DEFAULT_BACK_OFF_LIMIT: u64 = 1000;
 
 pub fn start(client: Arc<dyn Client>, kubeconfig: PathBuf, tasks: &Tasks) {
-    tasks.spawn("helm-controller", move || {
+    tasks.spawn_using_files("helm-controller", move || {
         Controller { client: client.clone(), kubeconfig: kubeconfig.clone(), failures: HashMap::new() }.run()
     });
 }

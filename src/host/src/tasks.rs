@@ -32,10 +32,15 @@ pub async fn catch_panic<T>(work: impl Future<Output = T>) -> Result<T, String> 
 /// hold one of the runtime's few threads, and with it the API and the heartbeats.
 pub fn may_block<T>(work: impl Future<Output = T>) -> impl Future<Output = T> {
     let mut work = Box::pin(work);
-    poll_fn(move |context| match Handle::current().runtime_flavor() {
-        RuntimeFlavor::MultiThread => block_in_place(|| work.as_mut().poll(context)),
-        _ => work.as_mut().poll(context),
-    })
+    poll_fn(move |context| blocking(|| work.as_mut().poll(context)))
+}
+
+/// [`may_block`] for one call.
+pub fn blocking<T>(work: impl FnOnce() -> T) -> T {
+    match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
+        Ok(RuntimeFlavor::MultiThread) => block_in_place(work),
+        _ => work(),
+    }
 }
 
 #[derive(Clone, Default)]
@@ -53,6 +58,14 @@ impl Tasks {
         F: Future<Output = anyhow::Result<()>> + Send + 'static,
     {
         self.spawn_boxed(name.to_owned(), Box::new(move || start().boxed()));
+    }
+
+    /// [`Self::spawn`] for a task that [`may_block`].
+    pub fn spawn_using_files<F>(&self, name: &str, start: impl Fn() -> F + Send + 'static)
+    where
+        F: Future<Output = anyhow::Result<()>> + Send + 'static,
+    {
+        self.spawn(name, move || may_block(start()));
     }
 
     fn spawn_boxed(&self, name: String, start: Box<dyn Fn() -> BoxFuture<'static, anyhow::Result<()>> + Send>) {

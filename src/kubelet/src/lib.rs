@@ -23,7 +23,7 @@ use std::sync::Arc;
 use coracle_api::View;
 use coracle_api::types::core::v1::{Node, Pod};
 use coracle_client::{Caches, Client, Recorder};
-use coracle_host::tasks::{Tasks, may_block};
+use coracle_host::tasks::Tasks;
 use coracle_plugins::Plugins;
 use coracle_runtime::{Features, Runtime};
 pub use eviction::{Level, Signal, Threshold};
@@ -128,10 +128,10 @@ impl Kubelet {
             let kubelet = for_clock.clone();
             async move { Ok(coracle_client::driver::clock::on_each_jump(|| kubelet.wake_workers()).await?) }
         });
-        tasks.spawn("eviction", move || may_block(eviction::run(for_eviction.clone())));
+        tasks.spawn_using_files("eviction", move || eviction::run(for_eviction.clone()));
         let (for_images, for_plugins) = (kubelet.clone(), kubelet.clone());
         kubelet.plugins.serve(move || for_plugins.holding_pods());
-        tasks.spawn("image-collection", move || may_block(images::collect(for_images.clone())));
+        tasks.spawn_using_files("image-collection", move || images::collect(for_images.clone()));
         Ok(kubelet)
     }
 }

@@ -95,7 +95,7 @@ impl Plugins {
             return tracing::warn!("no plug-in can register: {error}; choose another --kubelet-arg=root-dir=FOLDER");
         }
         let own = self.clone();
-        self.tasks.spawn("plugin-registry", move || own.clone().follow_sockets());
+        self.tasks.spawn_using_files("plugin-registry", move || own.clone().follow_sockets());
     }
 
     /// Adds the devices that the container was given.

@@ -40,7 +40,7 @@ struct Seen {
 impl Manifests {
     pub fn start(self, tasks: &Tasks) {
         let (recorder, own) = (Recorder::start(self.client.clone(), "deploy", "", tasks), Arc::new(self));
-        tasks.spawn("manifests", move || own.clone().run(recorder.clone()));
+        tasks.spawn_using_files("manifests", move || own.clone().run(recorder.clone()));
     }
 
     async fn run(self: Arc<Self>, recorder: Recorder) -> anyhow::Result<()> {

@@ -86,7 +86,7 @@ impl Trail {
         if !self.verdict.omit_stages.contains(&stage) {
             self.event.put("stage", json!(stage));
             self.event.put("stageTimestamp", time::format_micro(time::now()).into());
-            self.audit.write(&self.event);
+            coracle_host::tasks::blocking(|| self.audit.write(&self.event));
         }
     }
 }

@@ -99,7 +99,7 @@ impl Certificates {
         });
         own.renew(&Leaf::ALL)?;
         let for_task = own.clone();
-        tasks.spawn("certificates", move || for_task.clone().keep_fresh());
+        tasks.spawn_using_files("certificates", move || for_task.clone().keep_fresh());
         Ok(own)
     }
 

@@ -38,7 +38,7 @@ pub(super) fn start(options: &Options, report: Arc<dyn Fn(String) + Send + Sync>
     };
     let folder = Arc::new(Folder::new(store, puller));
     let followed = folder.clone();
-    tasks.spawn("images-folder", move || {
+    tasks.spawn_using_files("images-folder", move || {
         let (folder, report) = (followed.clone(), report.clone());
         async move { folder.follow(move |problem| report(problem)).await }
     });

@@ -142,7 +142,7 @@ impl Snapshots {
     pub fn start_schedule(self: &Arc<Self>, tasks: &Tasks) {
         if !self.options.snapshots.disable_snapshots {
             let own = self.clone();
-            tasks.spawn("snapshots", move || own.clone().follow_schedule());
+            tasks.spawn_using_files("snapshots", move || own.clone().follow_schedule());
         }
     }
 

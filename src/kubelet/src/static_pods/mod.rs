@@ -48,10 +48,10 @@ pub fn start(kubelet: &Arc<Kubelet>) {
             sources.take("http", &url, Ok(text));
         }
         let sources = sources.clone();
-        kubelet.tasks.spawn("manifest-url", move || sources.clone().follow_url(url.clone()));
+        kubelet.tasks.spawn_using_files("manifest-url", move || sources.clone().follow_url(url.clone()));
     }
     sources.read_folder();
-    kubelet.tasks.spawn("manifest-folder", move || sources.clone().follow_folder());
+    kubelet.tasks.spawn_using_files("manifest-folder", move || sources.clone().follow_folder());
 }
 
 fn read_file(path: &Path) -> anyhow::Result<Vec<u8>> {

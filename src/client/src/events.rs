@@ -1,9 +1,11 @@
 use std::collections::HashMap;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use coracle_api::json::Json;
 use coracle_api::patch::PatchKind;
-use coracle_api::{Key, Meta, Resource, Status, time};
+use coracle_api::time::{self, Timestamp};
+use coracle_api::{Key, Meta, Resource, Status};
 use coracle_host::tasks::Tasks;
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, mpsc};
@@ -41,6 +43,13 @@ impl Event {
         self.about.put("fieldPath", path.into());
         self
     }
+
+    fn key(&self, first_written: Timestamp) -> Key {
+        let (name, namespace) = (self.about["name"].text(), self.about["namespace"].text());
+        let name = name[..name.floor_char_boundary(230)].trim_end_matches(['.', '-']);
+        let namespace = if namespace.is_empty() { "default" } else { namespace };
+        Key::new(namespace, &format!("{name}.{:x}", first_written.as_nanosecond()))
+    }
 }
 
 /// Writes events in the background. When the API cannot keep up, events are dropped and work is not held back.
@@ -76,37 +85,37 @@ impl Recorder {
 struct Writer {
     client: Arc<dyn Client>,
     source: Value,
-    written: HashMap<Event, (Key, i32)>,
+    /// When each event was first written, and how often, by its hash. Whole events would outlive all that was allocated
+    /// beside them, and keep those pages from the kernel.
+    written: HashMap<u64, (Timestamp, i32)>,
 }
 
 impl Writer {
     async fn write(&mut self, event: Event) -> Result<(), Status> {
         let (events, now) = (Resource::named("v1", "events"), time::now());
-        if let Some((key, count)) = self.written.get_mut(&event) {
+        let hash = self.written.hasher().hash_one(&event);
+        if let Some((first_written, count)) = self.written.get_mut(&hash) {
             *count = count.saturating_add(1);
             let patch = json!({"count": count, "lastTimestamp": time::format(now)});
-            match self.client.call(Request::new(events, key, Verb::Patch(PatchKind::Merge, patch))).await {
+            let repeat = Request::new(events, &event.key(*first_written), Verb::Patch(PatchKind::Merge, patch));
+            match self.client.call(repeat).await {
                 Err(error) if error.is_not_found() => {}
                 other => return other.map(drop),
             }
         }
-        let (name, namespace) = (event.about["name"].text(), event.about["namespace"].text());
-        let name = name[..name.floor_char_boundary(230)].trim_end_matches(['.', '-']);
+        let key = event.key(now);
         let object = json!({
-            "metadata": {
-                "name": format!("{name}.{:x}", now.as_nanosecond()),
-                "namespace": if namespace.is_empty() { "default" } else { namespace },
-            },
+            "metadata": {"name": *key.name, "namespace": *key.namespace},
             "involvedObject": event.about, "reason": event.reason, "message": event.message,
             "type": if event.warning { "Warning" } else { "Normal" },
             "count": 1, "firstTimestamp": time::format(now), "lastTimestamp": time::format(now),
             "source": self.source, "reportingComponent": self.source["component"], "reportingInstance": self.source["host"],
         });
-        let created = self.client.call(Request::create(events, object)).await?;
+        self.client.call(Request::create(events, object)).await?;
         if self.written.len() >= MAX_REMEMBERED {
             self.written.clear();
         }
-        self.written.insert(event, (created.meta.key.clone(), 1));
+        self.written.insert(hash, (now, 1));
         Ok(())
     }
 }

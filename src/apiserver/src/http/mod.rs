@@ -1,4 +1,4 @@
-//! The HTTPS front. It turns requests into calls of the pipeline, and has no code for any one kind.
+//! The HTTPS front. It turns requests into calls of the pipeline, which are alike for every stored kind.
 
 mod aggregated;
 mod audited;
@@ -53,9 +53,9 @@ impl Exchange {
 /// The rare routes are boxed, since every request pays for copying the largest.
 async fn dispatch(exchange: Exchange, body: Body) -> Result<Response, Status> {
     let attributes = &exchange.route.attributes;
-    if let Some(service) =
-        exchange.api.remote_for(attributes.path.strip_prefix("/openapi/v3").unwrap_or(&attributes.path))
-    {
+    // As it was sent: escapes could make a path that was not authorised as one about objects into one that is.
+    let path = exchange.head.uri.path();
+    if let Some(service) = exchange.api.remote_for(path.strip_prefix("/openapi/v3").unwrap_or(path)) {
         return Box::pin(aggregated::forward(exchange, &service, body)).await;
     } else if let Some((provider, rest)) = exchange.api.provider_for(&attributes.path) {
         return Box::pin(aggregated::provide(&exchange, &*provider, rest)).await;

@@ -46,6 +46,10 @@ impl Route {
         (attributes.resource, attributes.name, attributes.subresource) = (part(0), part(1), part(2));
         (attributes.group, attributes.version, attributes.namespace) =
             (decode(group), decode(version), decode(namespace));
+        // With an escaped slash, the request would be authorised in one group and act on another.
+        if attributes.group.contains('/') || attributes.version.contains('/') {
+            return Err(Status::no_such_path());
+        }
         if let Some(problem) =
             [&attributes.name, &attributes.namespace].into_iter().find_map(|name| names::path_segment(name))
         {
@@ -115,5 +119,14 @@ impl Route {
     pub fn key(&self) -> Key {
         let Attributes { namespace, name, resource, group, .. } = &self.attributes;
         Key::new(if resource == "namespaces" && group.is_empty() { "" } else { namespace }, name)
+    }
+}
+
+#[test]
+fn an_escaped_slash_cannot_name_another_group() {
+    let served = |path| Route::parse(&Method::GET, path, &Query::parse("")).map(|route| route.api_version);
+    assert_eq!(served("/apis/apps/v1/deployments"), Ok("apps/v1".into()));
+    for path in ["/api/apps%2Fv1/deployments", "/apis/%2F/v1/namespaces/default/pods/web/exec"] {
+        assert_eq!(served(path), Err(Status::no_such_path()), "{path}");
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::body::Body;
+use axum::body::{Body, HttpBody};
 use axum::http::HeaderMap;
 use axum::http::request::Parts;
 use axum::response::Response;
@@ -119,7 +119,9 @@ impl Audited {
         } else if self.is_long_running {
             self.trail.record(Stage::ResponseStarted);
         }
-        if self.is_long_running && !is_failure {
+        // A failure that a proxied pod answers with may have no end.
+        let is_bounded = body.size_hint().upper().is_some_and(|bytes| bytes <= MAX_BODY as u64);
+        if self.is_long_running && !(is_failure && is_bounded) {
             // The stream owns the trail, which writes its last stage when the stream is dropped.
             let trail = self.trail;
             return Response::from_parts(head, Body::from_stream(body.into_data_stream().inspect(move |_| _ = &trail)));

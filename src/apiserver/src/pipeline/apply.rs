@@ -57,7 +57,7 @@ impl Call<'_> {
             if self.stored().is_none() && self.subresource.is_empty() {
                 let object = self.decode_over(self.applied(None, configuration, force)?, Some(&Value::Null))?;
                 match self.create_in_place_of_update(object).await {
-                    Err(error) if error.reason == "AlreadyExists" => {}
+                    Err(error) if self.is_name_taken(&error) => {}
                     outcome => return outcome,
                 }
             }

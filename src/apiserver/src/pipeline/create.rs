@@ -7,6 +7,7 @@ use crate::admission::Operation;
 use crate::services;
 
 const TRIES_AT_A_GENERATED_NAME: usize = 8;
+const BEING_DELETED: &str = "object is being deleted: ";
 
 impl Call<'_> {
     /// `object` is decoded.
@@ -63,8 +64,14 @@ impl Call<'_> {
     fn name_taken(&self) -> Status {
         let mut status = Status::already_exists(&self.kind.resource, &self.key.name);
         if self.stored().is_some_and(|other| other.meta.deleted.is_some()) {
-            status.message.insert_str(0, "object is being deleted: ");
+            status.message.insert_str(0, BEING_DELETED);
         }
         status
+    }
+
+    /// The reason alone does not tell, since a webhook may refuse with any.
+    pub(super) fn is_name_taken(&self, error: &Status) -> bool {
+        let taken = Status::already_exists(&self.kind.resource, &self.key.name);
+        error.message.trim_start_matches(BEING_DELETED) == taken.message
     }
 }

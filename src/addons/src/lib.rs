@@ -1,4 +1,4 @@
-//! Ingress, load balancers, local volumes, metrics and the manifests folder, all in the server's process.
+//! Ingress, load balancers, local volumes, metrics and the manifests folder. None needs a pod.
 
 pub mod ingress;
 pub mod load_balancer;

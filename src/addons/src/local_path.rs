@@ -8,6 +8,7 @@ use anyhow::{Context, ensure};
 use coracle_api::access::OrEmpty;
 use coracle_api::types::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use coracle_api::types::storage::v1::StorageClass;
+use coracle_api::volume::SELECTED_NODE;
 use coracle_api::{Key, Typed, View};
 use coracle_client::{Caches, Client, DeleteOptions, Event, Recorder, Request};
 use coracle_host::tasks::Tasks;
@@ -16,7 +17,6 @@ use serde_json::json;
 /// k3s's, so that its users' own classes work.
 const PROVISIONER: &str = "rancher.io/local-path";
 const ASKED_OF: &str = "volume.kubernetes.io/storage-provisioner";
-const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 const MADE_BY: &str = "pv.kubernetes.io/provisioned-by";
 const MADE_ON: &str = "local.path.provisioner/selected-node";
 const RETRY: Duration = Duration::from_secs(15);

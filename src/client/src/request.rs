@@ -40,6 +40,11 @@ impl DeleteOptions {
     pub fn at_once() -> Self {
         Self { grace_seconds: Some(0), ..Self::default() }
     }
+
+    /// Leaves the dependents to the garbage collector, whatever the kind's default is.
+    pub fn in_background() -> Self {
+        Self { propagation: Some(Propagation::Background), ..Self::default() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,6 +74,10 @@ impl Verb {
 
 fn key_of(object: &Value) -> Key {
     Key::new(object["metadata"]["namespace"].text(), object["metadata"]["name"].text())
+}
+
+fn other_finalizers<'a>(meta: &'a Meta, name: &str) -> impl Iterator<Item = &'a str> {
+    meta.finalizers.iter().map(String::as_str).filter(move |own| *own != name)
 }
 
 impl Request {
@@ -114,6 +123,17 @@ impl Request {
     pub fn patch(resource: &Arc<Resource>, seen: &Meta, mut patch: Value) -> Self {
         patch["metadata"]["resourceVersion"] = json!(seen.revision.to_string());
         Self::new(resource, &seen.key, Verb::Patch(PatchKind::Merge, patch))
+    }
+
+    /// As [`Self::patch`], it fails with a conflict if the object has changed since `seen`.
+    pub fn add_finalizer(resource: &Arc<Resource>, seen: &Meta, name: &str) -> Self {
+        let all = Value::from_iter(other_finalizers(seen, name).chain([name]));
+        Self::patch(resource, seen, json!({"metadata": {"finalizers": all}}))
+    }
+
+    pub fn remove_finalizer(resource: &Arc<Resource>, seen: &Meta, name: &str) -> Self {
+        let others = Value::from_iter(other_finalizers(seen, name));
+        Self::patch(resource, seen, json!({"metadata": {"finalizers": others}}))
     }
 
     /// Deletes this very object, never a later one of the same name.

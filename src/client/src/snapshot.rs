@@ -43,7 +43,7 @@ impl Snapshot {
         caches.for_each(|cache| cache.apply(Object::from_value(object), deleted));
     }
 
-    /// Absent for the first plan since the process started.
+    /// Absent if the previous plan left no memo, and after a restart or a jump of the clock.
     pub fn recall<T: Any>(&self) -> Option<&T> {
         self.memo.as_ref()?.downcast_ref()
     }

@@ -22,11 +22,6 @@ pub fn is_aggregated(resource: &Resource) -> bool {
     resource.schema.is_none() && resource.list_kind.is_empty()
 }
 
-/// A GET of any aggregated API takes the same way as one of metrics.
-fn reading(path: String) -> Question {
-    Question::Metrics(path)
-}
-
 fn collection(resource: &Resource, namespace: &str) -> String {
     let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{}", escaped(namespace)) };
     format!("/apis/{}{scope}/{}", resource.api_version, escaped(&resource.plural))
@@ -37,7 +32,7 @@ fn escaped(segment: &str) -> String {
 }
 
 pub fn object(resource: &Resource, key: &Key) -> Question {
-    reading(format!("{}/{}", collection(resource, &key.namespace), escaped(&key.name)))
+    Question::Aggregated(format!("{}/{}", collection(resource, &key.namespace), escaped(&key.name)))
 }
 
 /// What aggregated servers hold in a namespace. It is whole only if there are no questions and no failures.
@@ -94,7 +89,7 @@ impl Holdings {
         api_version: &str,
         snapshot: &'a Snapshot,
     ) -> &'a [serde_json::Value] {
-        let question = reading(path);
+        let question = Question::Aggregated(path);
         match snapshot.answer(&question) {
             Some(Ok(list)) => return list[field].items(),
             Some(Err(error)) if matches!(error.code, 404 | 405) => {}

@@ -9,7 +9,7 @@ use coracle_api::time::{self, Timestamp};
 use coracle_api::types::batch::v1::{CronJob, Job};
 use coracle_api::{Change, Key, Resource, Typed, View};
 use coracle_client::driver::{Controller, Plan, Step};
-use coracle_client::{DeleteOptions, Event, Propagation, Request, Snapshot};
+use coracle_client::{DeleteOptions, Event, Request, Snapshot};
 use serde_json::{Value, json};
 
 use crate::{job, ownership};
@@ -149,8 +149,7 @@ fn create(cron: &View<CronJob>, name: &str, scheduled_for: String) -> Step {
 }
 
 fn delete(cron: &View<CronJob>, job: &View<Job>) -> Step {
-    let options = DeleteOptions { propagation: Some(Propagation::Background), ..DeleteOptions::default() };
-    Request::delete(Job::resource(), job.meta(), options)
+    Request::delete(Job::resource(), job.meta(), DeleteOptions::in_background())
         .announced(Event::normal(CronJob::resource(), cron.meta(), "SuccessfulDelete", "Deleted job {name}"))
         .or_warn(Event::warning(CronJob::resource(), cron.meta(), "FailedDelete", "Error deleting job: "))
 }

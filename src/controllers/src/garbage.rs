@@ -7,7 +7,6 @@ use coracle_api::time::{self, Timestamp};
 use coracle_api::{Change, Key, Meta, Object, Owner, Resource};
 use coracle_client::driver::{Controller, Plan, Question};
 use coracle_client::{DeleteOptions, Propagation, Request, Snapshot};
-use serde_json::json;
 
 use crate::aggregated::{self, is_aggregated};
 use crate::ownership::edit_owners;
@@ -149,10 +148,7 @@ fn judge(resource: &Arc<Resource>, object: &Object, snapshot: &Snapshot, now: Ti
 
 fn finish_deletion(resource: &Arc<Resource>, object: &Object, snapshot: &Snapshot) -> Plan {
     let meta = &object.meta;
-    let release = |finalizer: &str| {
-        let kept: Vec<_> = meta.finalizers.iter().filter(|own| *own != finalizer).collect();
-        Request::patch(resource, meta, json!({"metadata": {"finalizers": kept}}))
-    };
+    let release = |finalizer| Request::remove_finalizer(resource, meta, finalizer);
     if meta.has_finalizer(Propagation::ORPHAN_FINALIZER) {
         let disown = |(resource, dependent): Found| {
             edit_owners(resource, &dependent, |owners| owners.retain(|owner| owner["uid"] != *meta.uid))
@@ -214,7 +210,7 @@ fn collect(resource: &Arc<Resource>, object: &Object, snapshot: &Snapshot) -> Op
 
 #[cfg(test)]
 mod tests {
-    use serde_json::Value;
+    use serde_json::{Value, json};
 
     use super::*;
     use crate::testing::*;

@@ -8,7 +8,7 @@ use coracle_api::time::{self, Timestamp};
 use coracle_api::types::core::v1::Namespace;
 use coracle_api::{Change, Key, Object, Resource, Typed};
 use coracle_client::driver::{Controller, Plan};
-use coracle_client::{DeleteOptions, Propagation, Request, Snapshot};
+use coracle_client::{DeleteOptions, Request, Snapshot};
 use serde_json::Value;
 
 use crate::aggregated::{Holdings, api_services, is_aggregated};
@@ -59,7 +59,7 @@ impl Controller for Namespaces {
             .collect();
         // Pods go first, so that none runs without the policies and secrets that it was started with.
         let has_pods = content.iter().any(|(resource, _)| resource.is("", "pods"));
-        let options = DeleteOptions { propagation: Some(Propagation::Background), ..DeleteOptions::default() };
+        let options = DeleteOptions::in_background();
         let mut deletions: Vec<_> = content
             .iter()
             .filter(|(resource, _)| !has_pods || resource.is("", "pods"))

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use coracle_api::access::OrEmpty;
 use coracle_api::json::Json;
 use coracle_api::time::{self, Timestamp};
-use coracle_api::types::core::v1::Pod;
+use coracle_api::types::core::v1::{Container, Pod};
 use coracle_api::{Typed, View, pod};
 use coracle_client::driver::Step;
 use coracle_client::{DeleteOptions, Event, Request};
@@ -57,6 +57,12 @@ pub fn node_name(pod: &Pod) -> &str {
 
 pub fn phase(pod: &Pod) -> &str {
     pod.status.or_empty().phase.or_empty()
+}
+
+/// Those that run for as long as the pod does: its containers, and then its sidecars.
+pub fn lasting_containers(pod: &Pod) -> impl Iterator<Item = &Container> {
+    let spec = pod.spec.or_empty();
+    spec.containers.iter().chain(spec.init_containers.or_empty().iter().filter(|init| pod::is_sidecar(init)))
 }
 
 fn ready_since(pod: &Pod) -> Option<Timestamp> {

@@ -115,8 +115,7 @@ fn plan_claim(claim: &Object, snapshot: &Snapshot) -> Option<Request> {
     } else if staying.len() < users.len() {
         Request::edit_status(claims(), claim, |status| status["reservedFor"] = json!(staying))
     } else if !is_allocated && is_ours && !is_awaited() {
-        let others = Vec::from_iter(meta.finalizers.iter().filter(|name| *name != CLAIM_FINALIZER));
-        Some(Request::patch(claims(), meta, json!({"metadata": {"finalizers": others}})))
+        Some(Request::remove_finalizer(claims(), meta, CLAIM_FINALIZER))
     } else {
         let owner =
             meta.controller().filter(|owner| owner.kind == "Pod" && users.is_empty() && meta.deleted.is_none())?;

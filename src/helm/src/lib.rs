@@ -97,13 +97,8 @@ impl Controller {
     async fn settle(&mut self, charts: &Arc<Resource>, chart: &Object, config: &Value) -> Option<Request> {
         let (written, meta) = (chart.value(), &chart.meta);
         let (spec, is_leaving) = (&written["spec"], meta.deleted.is_some());
-        let others = meta.finalizers.iter().map(String::as_str).filter(|name| *name != FINALIZER);
-        let with_finalizers = |own: Option<&'static str>| {
-            let all: Value = others.clone().chain(own).collect();
-            Request::patch(charts, meta, json!({"metadata": {"finalizers": all}}))
-        };
         if !meta.has_finalizer(FINALIZER) {
-            return (!is_leaving).then(|| with_finalizers(Some(FINALIZER)));
+            return (!is_leaving).then(|| Request::add_finalizer(charts, meta, FINALIZER));
         }
         let invocation = Invocation::new(&Sources { client: &*self.client, chart: &meta.key }, spec, config).await;
         let inputs = if is_leaving {
@@ -129,7 +124,7 @@ impl Controller {
             async { self.install(&meta.key, namespace, &invocation?, may_reinstall, &mut status).await }.await
         };
         let (reason, message) = match &outcome {
-            Ok(()) if is_leaving => return Some(with_finalizers(None)),
+            Ok(()) if is_leaving => return Some(Request::remove_finalizer(charts, meta, FINALIZER)),
             Ok(()) => ("Deployed", String::new()),
             Err(why) if why.is::<program::Missing>() => ("HelmMissing", why.to_string()),
             Err(why) => ("Failed", format!("{why:#}")),

@@ -63,11 +63,8 @@ impl Route {
 
 impl Routes {
     pub fn backend(&self, host: &str, path: &str, is_tls: bool) -> Option<Arc<Backend>> {
-        let routes = spellings(host).filter_map(|key| self.by_host.get(&key)).flatten().chain(&self.fallbacks);
-        routes
-            .into_iter()
-            .find(|route| route.ports[usize::from(is_tls)] && route.matches(path))
-            .map(|it| it.backend.clone())
+        let mut routes = spellings(host).filter_map(|key| self.by_host.get(&key)).flatten().chain(&self.fallbacks);
+        routes.find(|route| route.ports[usize::from(is_tls)] && route.matches(path)).map(|it| it.backend.clone())
     }
 
     pub fn certificate(&self, host: &str) -> Option<Arc<CertifiedKey>> {

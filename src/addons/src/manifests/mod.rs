@@ -109,9 +109,10 @@ impl Manifests {
         }
         let text = if is_disabled { String::new() } else { files::read(path)? };
         let digest = names::short_hash(text.as_bytes());
-        if file.digest.take_if(|own| *own != digest).is_none() && file.digest.is_some() {
+        if file.digest.as_ref() == Some(&digest) {
             return Ok(None);
         }
+        file.digest = None;
         let (objects, mut outcome) = (files::objects(&text)?, Ok(()));
         file.objects.clear();
         for (line, object) in objects {
@@ -169,12 +170,8 @@ impl Manifests {
         if let Some(wanted) = wanted {
             for [group, kind, namespace, name] in std::mem::take(&mut earlier).difference(wanted) {
                 let Some(resource) = self.resource(group, None, kind) else { continue };
-                let options = DeleteOptions {
-                    propagation: Some(coracle_client::Propagation::Background),
-                    ..DeleteOptions::default()
-                };
-                match self.client.call(Request::new(&resource, &Key::new(namespace, name), Verb::Delete(options))).await
-                {
+                let delete = Verb::Delete(DeleteOptions::in_background());
+                match self.client.call(Request::new(&resource, &Key::new(namespace, name), delete)).await {
                     Err(error) if !error.is_not_found() => {
                         return Err(error).context(format!("cannot delete the {kind} {name}"));
                     }

@@ -14,8 +14,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub enum Question {
     /// The `scale` subresource of an object of any kind.
     Scale(Arc<Resource>, Key),
-    /// A path and query under `metrics.k8s.io`, `custom.metrics.k8s.io` or `external.metrics.k8s.io`.
-    Metrics(String),
+    /// A GET of a path and query in an API that another server provides, such as `metrics.k8s.io`.
+    Aggregated(String),
     /// The `spec` of a SubjectAccessReview.
     Access(Value),
 }
@@ -25,7 +25,7 @@ impl Question {
     pub fn path(&self) -> String {
         match self {
             Self::Scale(resource, key) => format!("{resource}/{key}/scale"),
-            Self::Metrics(path) => path.clone(),
+            Self::Aggregated(path) => path.clone(),
             Self::Access(spec) => spec.to_string(),
         }
     }
@@ -36,7 +36,7 @@ impl Question {
                 Self::Scale(resource, key) => {
                     Ok(client.call(Request::new(resource, key, Verb::Get).at("scale")).await?.value())
                 }
-                Self::Metrics(path) => client.get_aggregated(path).await,
+                Self::Aggregated(path) => client.get_aggregated(path).await,
                 Self::Access(spec) => {
                     let reviews = Resource::named("authorization.k8s.io/v1", "subjectaccessreviews");
                     Ok(client.call(Request::create(reviews, json!({"spec": spec}))).await?.value())

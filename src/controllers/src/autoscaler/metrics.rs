@@ -13,6 +13,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::replicas::{Sample, Workload};
+use crate::pods::lasting_containers;
 
 const RESOURCES: &str = "metrics.k8s.io/v1beta1";
 const CUSTOM: &str = "custom.metrics.k8s.io/v1beta2";
@@ -66,7 +67,7 @@ impl<'a> Metric<'a> {
             }
             _ => format!("{name}?labelSelector={series}"),
         };
-        let question = Question::Metrics(format!("/apis/{api}/namespaces/{namespace}/{rest}"));
+        let question = Question::Aggregated(format!("/apis/{api}/namespaces/{namespace}/{rest}"));
         Self { kind, field, source, api, question, failure_reason }
     }
 
@@ -142,8 +143,7 @@ impl<'a> Metric<'a> {
         if let Some(of_pod) = amount(&spec.resources.or_empty().requests).filter(|_| self.kind == "Resource") {
             return Ok(of_pod);
         }
-        let sidecars = spec.init_containers.or_empty().iter().filter(|init| pod::is_sidecar(init));
-        let counted = spec.containers.iter().chain(sidecars).filter(|container| self.counts(&container.name));
+        let counted = lasting_containers(pod).filter(|container| self.counts(&container.name));
         let missing = |container: &str| {
             format!("missing request for {resource} in container {container} of Pod {}", pod.metadata.name.or_empty())
         };

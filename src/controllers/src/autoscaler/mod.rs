@@ -217,6 +217,7 @@ impl Round<'_> {
         }
         self.status["currentMetrics"] = readings.into();
         let Some(best) = best.filter(|(count, _)| failure.is_none() || *count >= workload.replicas) else {
+            // The caller warns of this failure.
             self.events.pop();
             let (reason, why) = failure.unwrap_or(("InvalidMetricSourceType", "no metric is given".into()));
             return Err(Halt::Fails(

@@ -18,6 +18,8 @@ use coracle_api::{Change, IntOrString, Key, LabelSelector, Labels, Resource, Typ
 use coracle_client::Snapshot;
 use serde_json::{Value, json};
 
+use crate::pods::lasting_containers;
+
 fn endpoints() -> &'static Arc<Resource> {
     Resource::named("v1", "endpoints")
 }
@@ -92,9 +94,7 @@ fn target_port(port: &ServicePort, pod: &Pod) -> Option<i32> {
     match port.target_port.as_ref()? {
         IntOrString::Int(number) => Some(*number),
         IntOrString::String(name) => {
-            let spec = pod.spec.or_empty();
-            let sidecars = spec.init_containers.or_empty().iter().filter(|init| pod::is_sidecar(init));
-            let mut declared = spec.containers.iter().chain(sidecars).flat_map(|container| container.ports.or_empty());
+            let mut declared = lasting_containers(pod).flat_map(|container| container.ports.or_empty());
             Some(declared.find(|own| own.name.as_ref() == Some(name) && own.protocol == port.protocol)?.container_port)
         }
     }

@@ -9,7 +9,6 @@ use coracle_api::types::core::v1::Pod;
 use coracle_api::{Change, Key, Meta, Resource, Typed, View};
 use coracle_client::driver::{Controller, Plan};
 use coracle_client::{DeleteOptions, Propagation, Request, Snapshot};
-use serde_json::json;
 
 use super::{FINALIZER, end, is_ours};
 
@@ -52,10 +51,7 @@ impl Controller for UntrackedPods {
             // Its Job may not be visible yet.
             Some(pod) if pod.meta.revision > snapshot.horizon => Plan::default().waking_at(Some(now)),
             // A Job may adopt it meanwhile, and then needs the finalizer.
-            pod => Plan::of(pod.map(|pod| {
-                let others = Vec::from_iter(pod.meta.finalizers.iter().filter(|name| *name != FINALIZER));
-                Request::patch(Pod::resource(), &pod.meta, json!({"metadata": {"finalizers": others}}))
-            })),
+            pod => Plan::of(pod.map(|pod| Request::remove_finalizer(Pod::resource(), &pod.meta, FINALIZER))),
         }
     }
 }

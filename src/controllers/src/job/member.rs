@@ -93,6 +93,12 @@ impl Member {
         }
     }
 
+    /// How often its index has failed, whether that counted or not.
+    pub fn index_attempts(&self) -> i64 {
+        let (counted, ignored) = self.index_failures();
+        counted + ignored
+    }
+
     /// The best record of when it ended. It never depends on the clock, so a restart cannot prolong a back-off.
     pub fn ended_at(&self) -> Timestamp {
         let finished =

@@ -107,7 +107,7 @@ pub fn recruits(
     if !is_indexed(spec) {
         return (vec![pod; missing], None);
     }
-    let due = |last: &Member| retry_at(last.ended_at(), (last.index_failures().0 + last.index_failures().1) as usize);
+    let due = |last: &Member| retry_at(last.ended_at(), last.index_attempts() as usize);
     let held: HashSet<_> = holders.iter().filter_map(|member| member.index).collect();
     let open = tally.completed_indexes.gaps(spec.completions.unwrap_or(0).into()).filter(|index| {
         !held.contains(index)

@@ -79,7 +79,7 @@ impl<'a> Tally<'a> {
         }
         self.succeeded = Counter { counted: self.completed_indexes.count(), uncounted: Vec::new() };
         let Some(limit) = self.spec.backoff_limit_per_index else { return };
-        let attempt = |member: &Member| (member.index_failures().0 + member.index_failures().1, member.ended_at());
+        let attempt = |member: &Member| (member.index_attempts(), member.ended_at());
         for (index, member) in
             indexed().filter(|(index, it)| it.failure.is_some() && !self.completed_indexes.contains(*index))
         {

@@ -14,7 +14,7 @@ use coracle_api::{Change, View};
 
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 
-fn condition<'a>(node: &'a Node, kind: &str) -> Option<&'a NodeCondition> {
+pub fn condition<'a>(node: &'a Node, kind: &str) -> Option<&'a NodeCondition> {
     node.status.or_empty().conditions.or_empty().iter().find(|own| own.type_ == kind)
 }
 
@@ -25,6 +25,11 @@ pub fn readiness(node: &Node) -> &str {
 
 fn taints_of(node: &Node) -> &[Taint] {
     node.spec.or_empty().taints.or_empty()
+}
+
+/// An operator has declared it shut down.
+pub fn is_out_of_service(node: &Node) -> bool {
+    taints_of(node).iter().any(|taint| taint.key == "node.kubernetes.io/out-of-service")
 }
 
 /// True too for a node that is new or gone.

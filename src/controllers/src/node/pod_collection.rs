@@ -9,7 +9,7 @@ use coracle_client::driver::{Controller, Plan, Step};
 use coracle_client::{DeleteOptions, Request, Snapshot};
 use serde_json::{Value, json};
 
-use super::{readiness, taints_of};
+use super::{is_out_of_service, readiness};
 use crate::pods::{self, BURST};
 
 /// How long a node may be missing before its pods go, so that it can register again.
@@ -53,8 +53,8 @@ impl Controller for PodCollection {
         if key.name.is_empty() {
             return Plan::of(leaving().chain(self.surplus(snapshot).iter().filter_map(|pod| remove(pod, None))));
         } else if let Some(node) = snapshot.get::<Node>(key) {
-            let is_out = taints_of(&node).iter().any(|taint| taint.key == "node.kubernetes.io/out-of-service");
-            return if is_out && readiness(&node) != "True" { Plan::of(leaving()) } else { Plan::default() };
+            let is_given_up = is_out_of_service(&node) && readiness(&node) != "True";
+            return if is_given_up { Plan::of(leaving()) } else { Plan::default() };
         } else if there().next().is_none() {
             return Plan::default();
         }
@@ -87,8 +87,7 @@ impl PodCollection {
 
 /// Fails the pod first, since a Job waits for that. `None` if only finalizers hold it.
 fn remove(pod: &View<Pod>, why: Option<&Value>) -> Option<Step> {
-    let options = DeleteOptions { grace_seconds: Some(0), ..DeleteOptions::default() };
-    let delete = Request::delete(Pod::resource(), pod.meta(), options);
+    let delete = Request::delete(Pod::resource(), pod.meta(), DeleteOptions::at_once());
     if pod::is_finished(pod) {
         return (pod.metadata.deletion_grace_period_seconds != Some(0)).then(|| delete.into());
     }

@@ -48,23 +48,15 @@ impl Controller for ServiceRanges {
 
     fn plan(&self, key: &Key, snapshot: &Snapshot, now: Timestamp) -> Plan {
         let Some(range) = snapshot.cache(range_objects()).get(key) else { return Plan::default() };
-        let with_finalizers = |own: Option<&str>| {
-            let all = range.meta.finalizers.iter().map(String::as_str).filter(|name| *name != FINALIZER).chain(own);
-            Plan::of([Request::patch(
-                range_objects(),
-                &range.meta,
-                json!({"metadata": {"finalizers": Vec::from_iter(all)}}),
-            )])
-        };
         let ready = match (range.meta.deleted, range.meta.has_finalizer(FINALIZER)) {
-            (None, false) => return with_finalizers(Some(FINALIZER)),
+            (None, false) => return Plan::of([Request::add_finalizer(range_objects(), &range.meta, FINALIZER)]),
             (None, true) => Condition::new("Ready", true, "", "Kubernetes Service CIDR is ready"),
             (Some(_), false) => return Plan::default(),
             (Some(_), true) if is_needed(&range, snapshot) => Condition::new("Ready", false, "Terminating", IN_USE),
             (Some(since), true) if now < time::after(since, GRACE_SECONDS) => {
                 return Plan::default().waking_at(Some(time::after(since, GRACE_SECONDS)));
             }
-            (Some(_), true) => return with_finalizers(None),
+            (Some(_), true) => return Plan::of([Request::remove_finalizer(range_objects(), &range.meta, FINALIZER)]),
         };
         let mut object = range.value();
         if conditions::find(&object["status"], "Ready")["status"] == if ready.holds { "True" } else { "False" } {

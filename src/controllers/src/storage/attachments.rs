@@ -12,6 +12,8 @@ use coracle_client::driver::{Controller, Plan};
 use coracle_client::{DeleteOptions, Event, Request, Snapshot};
 use serde_json::json;
 
+use crate::node;
+
 /// A node that has been down this long cannot be waited for to say that it has unmounted a volume.
 const FORCE_AFTER_SECONDS: i64 = 360;
 
@@ -24,11 +26,10 @@ fn collection(plural: &str) -> &'static Arc<Resource> {
 
 /// From when a volume that `node` lists as in use may be detached all the same.
 fn forced_from(node: &Node) -> Option<Timestamp> {
-    if node.spec.or_empty().taints.or_empty().iter().any(|taint| taint.key == "node.kubernetes.io/out-of-service") {
+    if node::is_out_of_service(node) {
         return Some(Timestamp::MIN);
     }
-    let down =
-        node.status.or_empty().conditions.or_empty().iter().find(|it| it.type_ == "Ready" && it.status != "True")?;
+    let down = node::condition(node, "Ready").filter(|ready| ready.status != "True")?;
     Some(time::after(down.last_transition_time.as_ref()?.0, FORCE_AFTER_SECONDS))
 }
 

@@ -7,7 +7,7 @@ use coracle_api::time::Timestamp;
 use coracle_api::{Change, Key, Object, Resource};
 use coracle_client::driver::{Controller, Plan};
 use coracle_client::{Request, Snapshot};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 /// An API version and a plural.
 type Collection = (&'static str, &'static str);
@@ -95,20 +95,20 @@ impl Controller for Protection {
         let protected = resource(self.protected);
         let Some(object) = snapshot.cache(protected).get(key) else { return Plan::default() };
         let mut users = self.users.iter().flat_map(|users| snapshot.cache(resource(*users)).list(&key.namespace));
-        let mut finalizers = object.meta.finalizers.clone();
-        match (object.meta.deleted.is_some(), object.meta.has_finalizer(self.finalizer)) {
-            (false, false) => finalizers.push(self.finalizer.into()),
+        Plan::of(match (object.meta.deleted.is_some(), object.meta.has_finalizer(self.finalizer)) {
+            (false, false) => Some(Request::add_finalizer(protected, &object.meta, self.finalizer)),
             (true, true) if !users.any(|user| (self.uses)(&user.value(), &object)) => {
-                finalizers.retain(|name| name != self.finalizer);
+                Some(Request::remove_finalizer(protected, &object.meta, self.finalizer))
             }
-            _ => return Plan::default(),
-        }
-        Plan::of([Request::patch(protected, &object.meta, json!({"metadata": {"finalizers": finalizers}}))])
+            _ => None,
+        })
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
     use crate::testing::{at, object, plan, written};
 

@@ -159,10 +159,8 @@ impl<'a> Devices<'a> {
     pub fn prepare(&self, node: &Meta) -> Vec<Request> {
         let unprotected =
             self.claims.iter().filter(|it| it.wish.is_some() && !it.object.meta.has_finalizer(CLAIM_FINALIZER));
-        let protect = |Claim { object, .. }: &Claim| {
-            let finalizers = [&object.meta.finalizers[..], &[CLAIM_FINALIZER.into()]].concat();
-            Request::patch(collection("resourceclaims"), &object.meta, json!({"metadata": {"finalizers": finalizers}}))
-        };
+        let protect =
+            |claim: &Claim| Request::add_finalizer(collection("resourceclaims"), &claim.object.meta, CLAIM_FINALIZER);
         let mut writes = Vec::from_iter(unprotected.map(protect));
         let (is_protected, mut allocations) =
             (writes.is_empty(), self.allocate(node).ok().flatten().into_iter().flatten());

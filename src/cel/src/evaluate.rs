@@ -1,55 +1,13 @@
 //! Runs a program. Every step, and every byte that it reads or makes, is paid for from a budget.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::OnceCell;
 use std::rc::Rc;
 
 use cel::common::ast::operators as op;
 
 use crate::tree::{Macro, Node};
 use crate::value::{Outcome, Text};
-use crate::{Program, Question, Val, functions, library, operators};
-
-const PER_EXPRESSION: usize = 1_000_000;
-const PER_REQUEST: usize = 10_000_000;
-/// Of expressions, the variables that they use and the values that they compare, together.
-const MAX_NESTING: usize = 300;
-const EXHAUSTED: &str = "operation cancelled: actual cost limit exceeded";
-
-/// What the expressions of one request may still cost.
-#[derive(Default)]
-pub struct Budget {
-    spent: Cell<usize>,
-    /// What `spent` may reach in the expression that runs.
-    limit: Cell<usize>,
-    nesting: Cell<usize>,
-}
-
-pub(crate) struct Level<'a>(&'a Cell<usize>);
-
-impl Drop for Level<'_> {
-    fn drop(&mut self) {
-        self.0.set(self.0.get() - 1);
-    }
-}
-
-impl Budget {
-    pub fn is_exhausted(&self) -> bool {
-        self.spent.get() > PER_REQUEST
-    }
-
-    pub(crate) fn spend(&self, cost: usize) -> Result<(), String> {
-        self.spent.set(self.spent.get().saturating_add(cost));
-        if self.spent.get() > self.limit.get() { Err(EXHAUSTED.into()) } else { Ok(()) }
-    }
-
-    pub(crate) fn descend(&self) -> Result<Level<'_>, String> {
-        if self.nesting.get() == MAX_NESTING {
-            return Err(format!("evaluation nests more than {MAX_NESTING} levels deep"));
-        }
-        self.nesting.set(self.nesting.get() + 1);
-        Ok(Level(&self.nesting))
-    }
-}
+use crate::{Budget, Program, Question, Val, functions, library, operators};
 
 /// Decides a question, and gives the reason.
 type Authorize<'a> = &'a dyn Fn(&Question) -> (bool, String);
@@ -100,11 +58,7 @@ impl<'a> Activation<'a> {
 
     fn run_seeing(&self, program: &'a Program, visible: usize) -> Outcome<'a> {
         let tree = program.tree.as_ref().map_err(|why| format!("compilation failed: {why}"))?;
-        let budget = self.budget;
-        let outer = budget.limit.replace(PER_REQUEST.min(budget.spent.get().saturating_add(PER_EXPRESSION)));
-        let outcome = Run { activation: self, locals: Vec::new(), visible }.contained(tree);
-        budget.limit.set(outer);
-        outcome
+        self.budget.for_one_expression(|| Run { activation: self, locals: Vec::new(), visible }.contained(tree))
     }
 }
 

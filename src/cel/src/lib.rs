@@ -1,6 +1,7 @@
 //! The Common Expression Language as Kubernetes has it. The `cel` crate parses; checking and evaluation are ours,
 //! because they must know schemas and stop at a cost.
 
+mod budget;
 mod check;
 mod declared;
 mod effort;
@@ -15,11 +16,12 @@ mod tests;
 mod tree;
 mod value;
 
+pub use budget::Budget;
 use cel::parser::PrattParser;
 pub use check::{Checked, Scope, Sort, check};
 pub use declared::{Declaration, Declared, unescape};
 pub use effort::Effort;
-pub use evaluate::{Activation, Budget};
+pub use evaluate::Activation;
 pub use functions::authorizer::Question;
 pub use functions::semver::Version;
 pub use value::Val;

@@ -131,7 +131,7 @@ fn open_tunnels(membership: &Arc<Membership>, node: &Node, caches: &Caches, task
         let ((end, membership, caches), servers) = (parts.clone(), watch::Sender::default());
         async move {
             tokio::select! {
-                () = server::follow_servers(&caches, |urls| membership.learn_servers(urls)) => Ok(()),
+                () = node::follow_servers(&caches, |urls| membership.learn_servers(urls)) => Ok(()),
                 () = membership.list_servers(&servers) => Ok(()),
                 failed = end.serve(servers.subscribe()) => failed,
             }

@@ -1,4 +1,4 @@
-//! One request and one answer, in JSON, over a Unix socket in a folder that only root can enter.
+//! One request and one answer, in JSON, over a Unix socket in a folder that only its owner can enter.
 
 use std::path::Path;
 

@@ -135,6 +135,14 @@ fn require_root(what: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// To the hard limit, since the usual soft one is 1024.
+fn raise_descriptor_limit() -> nix::Result<()> {
+    use nix::sys::resource::{Resource, getrlimit, setrlimit};
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most, most).ok();
+    Ok(())
+}
+
 /// Resolves at SIGTERM or SIGINT.
 fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};

@@ -1,11 +1,11 @@
 //! Certificates for keys that others hold.
 
 use ::time::{Duration, OffsetDateTime};
-use base64::prelude::*;
 use rcgen::{CustomExtension, ExtendedKeyUsagePurpose, IsCa, KeyUsagePurpose, SigningKey, SubjectPublicKeyInfo};
 use x509_parser::prelude::*;
 
 use crate::authority::parameters;
+use crate::certificate::to_pem;
 use crate::{Authority, Error};
 
 const BACKDATE: Duration = Duration::minutes(5);
@@ -110,7 +110,6 @@ impl Authority {
         certificate[0] = sequence_of(&signed_part);
         let signature = self.issuer.key().sign(&certificate[0])?;
         certificate[2] = yasna::construct_der(|writer| writer.write_bitvec_bytes(&signature, signature.len() * 8));
-        let lines: Vec<_> = sequence_of(&certificate).chunks(48).map(|line| BASE64_STANDARD.encode(line)).collect();
-        Ok(format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n")))
+        Ok(to_pem(&sequence_of(&certificate)))
     }
 }

@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use coracle_host::files;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SIGKILL, SIGTERM, kill};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
@@ -67,9 +66,8 @@ pub fn main() -> anyhow::Result<i32> {
     let program = std::env::current_exe()?;
     let lan = members::open_lan(&cluster)?.zip(settings.number);
     isolate::process(&cluster, &settings).context("cannot isolate the cluster")?;
-    // Each connection to a published port takes two descriptors, and the usual soft limit is 1024.
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most, most).ok();
+    // Each connection to a published port takes two descriptors.
+    crate::raise_descriptor_limit()?;
     crate::block_on(async {
         host_side::serve(&cluster, settings.offline)?;
         let egress = settings.egress.then(egress::prepare).transpose()?;

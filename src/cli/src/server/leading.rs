@@ -12,8 +12,9 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 
-/// Kubernetes' own: others wait for the first, and the leader gives up after the second.
+/// How long the others wait for a Lease that is not renewed. These three are Kubernetes' own.
 const LIFE: Duration = Duration::from_secs(15);
+/// The leader gives up sooner than that, so that two never lead at once.
 const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_secs(2);
 

@@ -46,7 +46,6 @@ pub use joining::cluster_secret;
 use leading::Leadership;
 use node_services::AllNodes;
 pub use options::{DEFAULT_DATA_DIR, DEFAULT_KUBECONFIG, KEYS, Options, lifetime};
-pub use own_node::follow_servers;
 pub use plugin_args::RuntimeSettings;
 pub use preflight::{check_node_support, lock_data_folder, prepare_process};
 use snapshots::Snapshots;

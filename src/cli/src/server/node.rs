@@ -5,11 +5,14 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use coracle_addons::metrics::Metrics;
+use coracle_api::json::Json;
+use coracle_api::types::discovery::v1::EndpointSlice;
 use coracle_api::{Key, Meta, Typed, types};
 use coracle_client::{Caches, Client, Event, Recorder};
 use coracle_host::tasks::Tasks;
 use coracle_kubelet::Kubelet;
 use coracle_pki::Presented;
+use tokio::sync::Notify;
 
 use super::node_services::NodeServices;
 use super::{Identity, Options, network, runtime};
@@ -73,6 +76,23 @@ async fn listen(address: SocketAddr) -> anyhow::Result<tokio::net::TcpListener> 
             address.port()
         )
     })
+}
+
+/// Calls `seen` with the URLs of the cluster's servers, now and after each change. It never returns.
+pub async fn follow_servers(caches: &Caches, seen: impl Fn(Vec<String>)) {
+    let (slices, key, changed) =
+        (caches.of(EndpointSlice::resource()), Key::new("default", "kubernetes"), Arc::new(Notify::new()));
+    let (notifier, wanted) = (changed.clone(), key.clone());
+    let _subscription =
+        slices.subscribe(move |change| _ = (change.object.meta.key == wanted).then(|| notifier.notify_one()));
+    loop {
+        let slice = slices.get(&key).map(|slice| slice.value()).unwrap_or_default();
+        let port = slice["ports"][0]["port"].int() as u16;
+        let addresses =
+            slice["endpoints"].items().iter().filter_map(|endpoint| endpoint["addresses"][0].text().parse().ok());
+        seen(addresses.map(|address| format!("https://{}", SocketAddr::new(address, port))).collect());
+        changed.notified().await;
+    }
 }
 
 /// Logs problems of the node, and records them as events there.

@@ -1,13 +1,11 @@
 //! What sets a server's node apart from an agent's.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::Context;
 use coracle_api::json::Json;
 use coracle_api::patch::PatchKind;
 use coracle_api::types::core::v1;
-use coracle_api::types::discovery::v1::EndpointSlice;
 use coracle_api::{Key, Typed, User};
 use coracle_client::{Caches, Client, Request, Verb};
 use coracle_host::tls::{Trust, client_config};
@@ -66,26 +64,6 @@ async fn take_pod_ranges(server: &Running, identity: &Identity, caches: &Caches)
     }
 }
 
-/// Calls `seen` with the URLs of the cluster's servers, now and after each change. It never returns.
-pub async fn follow_servers(caches: &Caches, seen: impl Fn(Vec<String>)) {
-    let (slices, key, changed) =
-        (caches.of(EndpointSlice::resource()), Key::new("default", "kubernetes"), Arc::new(Notify::new()));
-    let (notifier, wanted) = (changed.clone(), key.clone());
-    let _subscription =
-        slices.subscribe(move |change| _ = (change.object.meta.key == wanted).then(|| notifier.notify_one()));
-    loop {
-        let slice = slices.get(&key).map(|slice| slice.value()).unwrap_or_default();
-        let addresses =
-            slice["endpoints"].items().iter().filter_map(|endpoint| endpoint["addresses"][0].text().parse().ok());
-        seen(
-            addresses
-                .map(|address| format!("https://{}", SocketAddr::new(address, slice["ports"][0]["port"].int() as u16)))
-                .collect(),
-        );
-        changed.notified().await;
-    }
-}
-
 /// Other servers reach this node as they reach an agent.
 fn open_tunnels(server: &Running, identity: &Identity, node: &Node, caches: &Caches) {
     let (others, credentials) = (watch::Sender::<Vec<String>>::default(), watch::Sender::default());
@@ -116,7 +94,7 @@ fn open_tunnels(server: &Running, identity: &Identity, node: &Node, caches: &Cac
                 Ok(())
             };
             tokio::select! {
-                () = follow_servers(&caches, seen) => Ok(()),
+                () = node::follow_servers(&caches, seen) => Ok(()),
                 failed = renew => failed,
                 failed = end.serve(others.subscribe()) => failed,
             }

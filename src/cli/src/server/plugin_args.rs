@@ -64,8 +64,8 @@ impl Given<'_> {
         if !reserved.is_empty() {
             settings.reserved.insert("cpu".into(), Quantity::from_units(reserved.len() as i64));
         }
-        let policy = |text: &str| ["none", "static"].iter().position(|name| name.eq_ignore_ascii_case(text));
-        if self.parsed("cpu-manager-policy", "none or static", policy)? == Some(1) {
+        let policy = |text: &str| ["none", "static"].into_iter().find(|name| name.eq_ignore_ascii_case(text));
+        if self.parsed("cpu-manager-policy", "none or static", policy)? == Some("static") {
             let reserved_count = settings.reserved.get("cpu").map_or(0, |amount| amount.units()) as usize;
             ensure!(
                 reserved_count > 0,

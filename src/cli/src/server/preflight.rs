@@ -73,10 +73,8 @@ pub fn claim(options: &Options) -> anyhow::Result<(File, Vec<TcpListener>)> {
 pub fn prepare_process(options: &Options) -> anyhow::Result<()> {
     // Files that pods read must not depend on the mask of whoever started the daemon.
     nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
-    // Each watch and each pod takes descriptors, and the usual soft limit is 1024.
-    let limit = nix::sys::resource::Resource::RLIMIT_NOFILE;
-    let (_, most) = nix::sys::resource::getrlimit(limit)?;
-    nix::sys::resource::setrlimit(limit, most, most).ok();
+    // Each watch and each pod takes descriptors.
+    crate::raise_descriptor_limit()?;
     options.logs.start()?;
     options.notes.iter().for_each(|note| tracing::warn!("{note}"));
     Ok(())

@@ -17,8 +17,9 @@ use serde_json::Value;
 pub use server_end::{Link, Tunnel};
 
 const MAX_STREAMS: u32 = 1000;
+const STREAM_WINDOW: u32 = 256 << 10;
 /// Many streams may stall before the others notice.
-const WINDOWS: (u32, u32) = (256 << 10, 64 << 20);
+const CONNECTION_WINDOW: u32 = 64 << 20;
 
 #[derive(Serialize, Deserialize)]
 enum Call {

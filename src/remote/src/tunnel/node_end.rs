@@ -19,7 +19,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::{Call, MAX_STREAMS, Outcome, Services, WINDOWS, frames};
+use super::{CONNECTION_WINDOW, Call, MAX_STREAMS, Outcome, STREAM_WINDOW, Services, frames};
 use crate::connection::{PING_AFTER, PING_LIMIT, dial, failure};
 use crate::protocol;
 
@@ -105,8 +105,8 @@ impl NodeEnd {
         builder.timer(TokioTimer::new()).keep_alive_interval(PING_AFTER).keep_alive_timeout(PING_LIMIT);
         builder
             .max_concurrent_streams(MAX_STREAMS)
-            .initial_stream_window_size(WINDOWS.0)
-            .initial_connection_window_size(WINDOWS.1);
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW);
         builder.serve_connection(hyper::upgrade::on(response).await?, service).await.ok();
         Ok(())
     }

@@ -14,7 +14,7 @@ use serde_json::Value;
 use tokio::io::AsyncReadExt;
 use tokio::sync::watch;
 
-use super::{Call, Outcome, Services, WINDOWS, frames};
+use super::{CONNECTION_WINDOW, Call, Outcome, STREAM_WINDOW, Services, frames};
 use crate::connection::{PING_AFTER, PING_LIMIT};
 
 const CALL_LIMIT: Duration = Duration::from_secs(45);
@@ -37,8 +37,8 @@ impl Tunnel {
         builder.timer(TokioTimer::new()).keep_alive_interval(PING_AFTER + PING_LIMIT).keep_alive_timeout(PING_LIMIT);
         builder
             .keep_alive_while_idle(true)
-            .initial_stream_window_size(WINDOWS.0)
-            .initial_connection_window_size(WINDOWS.1);
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW);
         let (sender, work) = builder.handshake(TokioIo::new(socket)).await?;
         tokio::spawn(work);
         Ok(Self { instance, sender })

@@ -81,8 +81,8 @@ fn command() -> Command {
 fn parse(command: &mut Command, words: &[OsString]) -> anyhow::Result<ArgMatches> {
     command.try_get_matches_from_mut(words).map_err(|error| {
         let text = error.render().to_string();
-        let lines =
-            text.lines().map(str::trim).take_while(|line| !line.starts_with(['U', 'F'])).filter(|it| !it.is_empty());
+        let is_usage = |line: &str| line.starts_with("Usage:") || line.starts_with("For more information");
+        let lines = text.lines().map(str::trim).take_while(|line| !is_usage(line)).filter(|it| !it.is_empty());
         anyhow!(Vec::from_iter(lines).join(" ").trim_start_matches("error: ").to_owned())
     })
 }

@@ -8,7 +8,6 @@ use coracle_host::files;
 use libcontainer::container::builder::ContainerBuilder;
 use libcontainer::syscall::syscall::SyscallType;
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
-use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
 
@@ -39,7 +38,7 @@ fn wait_for(pid: Pid) -> anyhow::Result<i32> {
     let signals = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM]);
     signals.thread_block()?;
     loop {
-        if let Some(code) = launch::exit_code(waitpid(pid, Some(WaitPidFlag::WNOHANG))?) {
+        if let Some((_, code)) = launch::reap(Some(pid))? {
             return Ok(code);
         }
         if signals.wait()? == Signal::SIGTERM {

@@ -4,12 +4,15 @@ use std::fs::{self, File};
 use std::io::{IoSliceMut, Read, Write};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixListener;
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
+use std::process::ExitStatus;
 
 use anyhow::{Context, anyhow};
 use coracle_host::files;
 use libcontainer::container::builder::ContainerBuilder;
 use libcontainer::syscall::syscall::SyscallType;
+use nix::errno::Errno;
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 use nix::unistd::{ForkResult, Pid, fork};
@@ -149,11 +152,29 @@ pub fn resize(terminal: &impl AsRawFd, columns: u16, rows: u16) {
     unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCSWINSZ, &size) };
 }
 
-/// As a shell reports it. `None` while the process lives.
-pub fn exit_code(status: nix::sys::wait::WaitStatus) -> Option<i32> {
-    match status {
-        nix::sys::wait::WaitStatus::Exited(_, code) => Some(code),
-        nix::sys::wait::WaitStatus::Signaled(_, signal, _) => Some(128 + signal as i32),
-        _ => None,
+/// Reaps `child`, or any child, if it has ended. The exit code is as a shell reports it.
+///
+/// nix's `waitpid` would lose a process that a real-time signal has ended, since it has no name for those.
+pub fn reap(child: Option<Pid>) -> nix::Result<Option<(Pid, i32)>> {
+    let mut status = 0;
+    // SAFETY: the kernel writes one integer, which outlives the call.
+    let pid = Errno::result(unsafe { libc::waitpid(child.map_or(-1, Pid::as_raw), &mut status, libc::WNOHANG) })?;
+    let status = ExitStatus::from_raw(status);
+    let code = status.code().or(status.signal().map(|signal| 128 + signal));
+    Ok(code.filter(|_| pid > 0).map(|code| (Pid::from_raw(pid), code)))
+}
+
+#[test]
+fn a_process_that_any_signal_ends_has_an_exit_code() {
+    for (script, expected) in [("exit 3", 3), ("kill -9 $$", 137), ("kill -40 $$", 168)] {
+        let spawned = std::process::Command::new("sh").args(["-c", script]).spawn();
+        let pid = spawned.map(|child| Pid::from_raw(child.id() as i32)).unwrap();
+        let ended = loop {
+            match reap(Some(pid)).unwrap() {
+                Some(ended) => break ended,
+                None => std::thread::sleep(std::time::Duration::from_millis(1)),
+            }
+        };
+        assert_eq!(ended, (pid, expected), "{script}");
     }
 }

@@ -21,7 +21,6 @@ use jiff::Timestamp;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::sys::wait::{WaitPidFlag, waitpid};
 use protocol::{CONTROL, MAX_FRAME, RESIZE, Report, Request, STDIN, Setup, Start, VERSION};
 
 use crate::{ContainerState, Exit};
@@ -212,14 +211,12 @@ impl Supervisor {
 
     fn reap(&mut self) -> anyhow::Result<()> {
         while let Ok(Some(_)) = self.exits.read_signal() {}
-        while let Ok(status) = waitpid(None, Some(WaitPidFlag::WNOHANG))
-            && let Some(code) = launch::exit_code(status)
-        {
+        while let Ok(Some((pid, code))) = launch::reap(None) {
             anyhow::ensure!(
-                self.holder.as_ref().map(|holder| holder.pid) != status.pid(),
+                self.holder.as_ref().is_none_or(|holder| holder.pid != pid),
                 "the namespaces' holder ended"
             );
-            let Some(index) = self.running.iter().position(|container| Some(container.pid) == status.pid()) else {
+            let Some(index) = self.running.iter().position(|container| container.pid == pid) else {
                 continue;
             };
             let mut container = self.running.swap_remove(index);

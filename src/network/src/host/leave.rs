@@ -10,7 +10,7 @@ use super::OWN_LINKS;
 use crate::links::Links;
 use crate::nft;
 
-const OWN_TABLES: [&str; 3] = ["coracle", "coracle-pods", "coracle-policy"];
+const OWN_TABLES: [&str; 4] = ["coracle", "coracle-nodes", "coracle-pods", "coracle-policy"];
 
 pub async fn remove_links() -> anyhow::Result<()> {
     let (links, all) = (Links::connect()?, nix::ifaddrs::getifaddrs()?);

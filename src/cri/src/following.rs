@@ -60,10 +60,6 @@ pub struct Container {
 }
 
 impl Pod {
-    pub fn runs(&self, container: &str) -> bool {
-        self.state.borrow().containers.iter().any(|own| own.id == container && own.exit.is_none())
-    }
-
     pub async fn forget(&self, container: &str) {
         self.known.lock().await.containers.retain(|own| own.state.id != container);
         self.state.send_modify(|state| state.containers.retain(|own| own.id != container));

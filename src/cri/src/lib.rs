@@ -212,7 +212,7 @@ impl Runtime for Cri {
             linux: Some(requests::resources(&limits, 0)),
         };
         // Nothing is left of one that has exited.
-        if self.pod(sandbox).runs(container) {
+        if self.pod(sandbox).state.borrow().runs(container) {
             unless_gone(self.runtime.call("UpdateContainerResources", &request, CALL_LIMIT).await)?;
         }
         Ok(())

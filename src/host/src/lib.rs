@@ -3,6 +3,7 @@
 pub mod files;
 pub mod folder_watch;
 pub mod helper;
+pub mod locks;
 pub mod pod_network;
 pub mod resolver;
 pub mod session;

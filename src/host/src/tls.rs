@@ -33,10 +33,6 @@ pub fn client_config(trust: Trust, identity: Option<(&[u8], &[u8])>) -> anyhow::
         let all = machine.into_iter().chain(verifier.given.clone());
         verifier.roots.insert(RootCertStore::empty()).add_parsable_certificates(all);
     }
-    if let Trust::Only(pem) = trust {
-        verifier.given = certificates(pem).context("the authority is unusable")?;
-        verifier.roots.insert(RootCertStore::empty()).add_parsable_certificates(verifier.given.clone());
-    }
     let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
     let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
     let Some((chain, key)) = identity else { return Ok(builder.with_no_client_auth()) };
@@ -80,7 +76,7 @@ impl ServerCertVerifier for Verifier {
         if let Some(roots) = &self.roots {
             let parsed = ParsedCertificate::try_from(leaf)?;
             match verify_server_cert_signed_by_trust_anchor(&parsed, roots, chain, now, self.algorithms.all) {
-                // `openssl req -x509` makes an authority, which webpki refuses as a leaf once its dates have passed muster.
+                // `openssl req -x509` makes an authority, which webpki refuses as a leaf. It checks the dates first.
                 Err(Error::InvalidCertificate(rustls::CertificateError::Other(_))) if self.given.contains(leaf) => {}
                 outcome => outcome?,
             }

@@ -10,13 +10,13 @@ use coracle_api::json::Json;
 use coracle_api::types::core::v1::{Container, Pod};
 use coracle_api::{Resource, View, pod};
 use coracle_client::{Request, Verb};
+use coracle_host::locks::Locks;
 use coracle_protocols::dra;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::Plugins;
 use crate::checkpoint::Checkpoint;
-use crate::locks::Locks;
 use crate::registry::Kind;
 
 const CALL_LIMIT: Duration = Duration::from_secs(45);

@@ -7,7 +7,6 @@ mod claims;
 pub mod cpus;
 pub mod csi;
 mod devices;
-mod locks;
 mod pod_resources;
 mod registry;
 
@@ -96,6 +95,16 @@ impl Plugins {
         }
         let own = self.clone();
         self.tasks.spawn_using_files("plugin-registry", move || own.clone().follow_sockets());
+    }
+
+    /// Answers at `kubelet.sock` in `folder` of the root. The task has the folder's name.
+    fn serve_socket(&self, folder: &str, answer: coracle_grpc::Answer) -> std::io::Result<()> {
+        let listener = Arc::new(coracle_grpc::listen(&self.config.root.join(folder), "kubelet.sock")?);
+        self.tasks.spawn(folder, move || {
+            let (listener, answer) = (listener.clone(), answer.clone());
+            async move { Ok(coracle_grpc::serve(&listener, answer).await?) }
+        });
+        Ok(())
     }
 
     /// Adds the devices that the container was given.

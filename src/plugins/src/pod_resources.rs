@@ -66,7 +66,6 @@ impl Plugins {
         self: &Arc<Self>,
         pods: Arc<dyn Fn() -> Vec<View<Pod>> + Send + Sync>,
     ) -> std::io::Result<()> {
-        let listener = Arc::new(coracle_grpc::listen(&self.config.root.join("pod-resources"), "kubelet.sock")?);
         let own = self.clone();
         let answer: coracle_grpc::Answer = Arc::new(move |method, request| {
             let outcome = match method.strip_prefix("/v1.PodResourcesLister/") {
@@ -88,10 +87,6 @@ impl Plugins {
             };
             std::future::ready(outcome).boxed()
         });
-        self.tasks.spawn("pod-resources", move || {
-            let (listener, answer) = (listener.clone(), answer.clone());
-            async move { Ok(coracle_grpc::serve(&listener, answer).await?) }
-        });
-        Ok(())
+        self.serve_socket("pod-resources", answer)
     }
 }

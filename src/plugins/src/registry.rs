@@ -47,11 +47,14 @@ pub struct Driver {
 pub struct Registry(pub watch::Sender<BTreeMap<u64, Driver>>);
 
 /// The driver is listed until this is dropped.
-struct Listing<'a>(&'a Registry, u64);
+struct Listing<'a> {
+    registry: &'a Registry,
+    place: u64,
+}
 
 impl Drop for Listing<'_> {
     fn drop(&mut self) {
-        self.0.0.send_modify(|all| _ = all.remove(&self.1));
+        self.registry.0.send_modify(|all| _ = all.remove(&self.place));
     }
 }
 
@@ -62,7 +65,7 @@ impl Registry {
             place = all.last_key_value().map_or(0, |(last, _)| last + 1);
             all.insert(place, driver);
         });
-        Listing(self, place)
+        Listing { registry: self, place }
     }
 
     pub fn find(&self, kind: Kind, name: &str) -> anyhow::Result<Channel> {

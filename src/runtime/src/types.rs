@@ -80,6 +80,17 @@ pub struct SandboxState {
     pub containers: Vec<ContainerState>,
 }
 
+impl SandboxState {
+    /// The container with this id, unless it has exited.
+    pub fn running_container(&self, id: &str) -> Option<&ContainerState> {
+        self.containers.iter().find(|container| container.id == id && container.exit.is_none())
+    }
+
+    pub fn runs(&self, container: &str) -> bool {
+        self.running_container(container).is_some()
+    }
+}
+
 /// What the kubelet wants back with a container's state, even after a restart.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -123,7 +134,7 @@ pub struct User {
 pub struct Exit {
     pub code: i32,
     pub at: Timestamp,
-    /// `Completed`, `Error`, `OOMKilled`, `StartError` or `Unknown`.
+    /// Such as `Completed`, `Error`, `OOMKilled` or `StartError`.
     pub reason: String,
     pub message: String,
 }

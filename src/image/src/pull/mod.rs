@@ -7,15 +7,16 @@ mod registries;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::PathBuf;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, bail, ensure};
 use client::{Client, Refusal};
+use coracle_host::locks::Locks;
 pub use credentials::{Credential, Keyring};
 use futures::{StreamExt, TryStreamExt};
 use registries::{Endpoint, Registries};
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore};
+use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
 use crate::manifest::{Config, Descriptor, MAX_DOCUMENT, MAX_INDEX_DEPTH, Manifest};
@@ -48,7 +49,9 @@ pub struct Downloader {
 #[async_trait::async_trait]
 impl Puller for Downloader {
     async fn pull(&self, name: &ImageName, logins: &[Credential]) -> anyhow::Result<()> {
-        let _turn = turn(name).await;
+        // Pulls of one name take turns, so that the replicas of a workload download it once.
+        static UNDER_WAY: LazyLock<Locks> = LazyLock::new(Locks::default);
+        let _turn = UNDER_WAY.take(&name.to_string()).await;
         if name.registry() == builtin::REGISTRY {
             let (store, name) = (self.store.clone(), name.clone());
             return spawn_blocking(move || builtin::build(&store, &name)).await?;
@@ -72,17 +75,6 @@ impl Puller for Downloader {
         }
         bail!(failures.join("; "))
     }
-}
-
-/// Pulls of one name take turns, so that the replicas of a workload download it once.
-async fn turn(name: &ImageName) -> OwnedMutexGuard<()> {
-    static UNDER_WAY: Mutex<BTreeMap<String, Weak<Mutex<()>>>> = Mutex::const_new(BTreeMap::new());
-    let mut all = UNDER_WAY.lock().await;
-    all.retain(|_, lock| lock.strong_count() > 0);
-    let lock = all.get(&name.to_string()).and_then(Weak::upgrade).unwrap_or_default();
-    all.insert(name.to_string(), Arc::downgrade(&lock));
-    drop(all);
-    lock.lock_owned().await
 }
 
 impl Downloader {

@@ -67,11 +67,7 @@ impl Reader {
             let mut file = BufReader::with_capacity(CHUNK, tokio::fs::File::from(file).take(length));
             loop {
                 // Both are looked at first: then reading to the end leaves nothing of the file unread.
-                let is_running = sandbox
-                    .borrow_and_update()
-                    .containers
-                    .iter()
-                    .any(|own| own.id == container.id && own.exit.is_none());
+                let is_running = sandbox.borrow_and_update().runs(&container.id);
                 if newer.is_empty() && writes.is_some() {
                     newer = files::open(&container.log, Some(inode)).ok()?;
                 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use coracle_grpc::Channel;
 use coracle_host::files::{self, At};
+use coracle_host::locks::Locks;
 use coracle_pki::sha256_hex;
 use coracle_protocols::csi as wire;
 use parking_lot::Mutex;
@@ -17,7 +18,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::Plugins;
 use crate::checkpoint::Checkpoint;
-use crate::locks::Locks;
 use crate::registry::Kind;
 
 const CALL_LIMIT: Duration = Duration::from_secs(120);

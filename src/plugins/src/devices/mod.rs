@@ -14,6 +14,7 @@ use anyhow::ensure;
 use coracle_api::names;
 use coracle_grpc::{Channel, Code, Status};
 use coracle_host::files;
+use coracle_host::locks::Locks;
 use coracle_protocols::device_plugin as wire;
 use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
@@ -22,7 +23,6 @@ use tokio::time::Instant;
 
 use crate::Plugins;
 use crate::checkpoint::Checkpoint;
-use crate::locks::Locks;
 
 const FOLDER: &str = "device-plugins";
 const CALL_LIMIT: Duration = Duration::from_secs(30);
@@ -88,13 +88,18 @@ pub fn check(resource: &str, versions: &[String]) -> anyhow::Result<()> {
 }
 
 /// Marks an offer as ended, however its task ends.
-struct Following<'a>(&'a Plugins, &'a str, u64);
+struct Following<'a> {
+    plugins: &'a Plugins,
+    resource: &'a str,
+    serial: u64,
+}
 
 impl Following<'_> {
     /// False once a successor has registered.
     fn edit(&self, change: impl FnOnce(&mut Offer)) -> bool {
-        let edited = self.0.devices.offers.lock().get_mut(self.1).filter(|offer| offer.serial == self.2).map(change);
-        self.0.status_changed.send_replace(());
+        let Self { plugins, resource, serial } = *self;
+        let edited = plugins.devices.offers.lock().get_mut(resource).filter(|offer| offer.serial == serial).map(change);
+        plugins.status_changed.send_replace(());
         edited.is_some()
     }
 }
@@ -123,7 +128,7 @@ impl Plugins {
         // Losing its socket is how a plug-in learns that it must register again.
         let is_socket = |path: &&std::path::PathBuf| path.symlink_metadata().is_ok_and(|it| it.file_type().is_socket());
         files::list(&folder)?.iter().filter(is_socket).try_for_each(std::fs::remove_file)?;
-        let (listener, own) = (Arc::new(coracle_grpc::listen(&folder, "kubelet.sock")?), self.clone());
+        let own = self.clone();
         let answer: coracle_grpc::Answer = Arc::new(move |method, request| {
             let outcome = match method {
                 "/v1beta1.Registration/Register" => {
@@ -133,11 +138,7 @@ impl Plugins {
             };
             std::future::ready(outcome.map(|()| Vec::new())).boxed()
         });
-        self.tasks.spawn("device-plugins", move || {
-            let (listener, answer) = (listener.clone(), answer.clone());
-            async move { Ok(coracle_grpc::serve(&listener, answer).await?) }
-        });
-        Ok(())
+        self.serve_socket(FOLDER, answer)
     }
 
     fn take_registration(self: &Arc<Self>, request: wire::RegisterRequest) -> Result<(), Status> {
@@ -168,15 +169,15 @@ impl Plugins {
                 answer => break answer?,
             }
         };
-        let following = Following(self, resource, SERIALS.fetch_add(1, Ordering::Relaxed));
+        let serial = SERIALS.fetch_add(1, Ordering::Relaxed);
+        let following = Following { plugins: self, resource, serial };
         {
             let mut offers = self.devices.offers.lock();
             ensure!(
                 offers.len() < MAX_RESOURCES || offers.contains_key(resource),
                 "a node has at most {MAX_RESOURCES}"
             );
-            let offer =
-                Offer { serial: following.2, channel: channel.clone(), options, devices: [].into(), ended: None };
+            let offer = Offer { serial, channel: channel.clone(), options, devices: [].into(), ended: None };
             offers.insert(resource.into(), offer);
         }
         let mut lists = Box::pin(channel.follow::<wire::Devices>("ListAndWatch").await?);

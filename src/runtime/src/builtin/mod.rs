@@ -119,7 +119,7 @@ impl Builtin {
     /// The sandbox, if that container of it runs.
     fn running(&self, sandbox: &str, container: &str) -> anyhow::Result<Arc<Sandbox>> {
         let sandbox = self.sandboxes.lock().get(sandbox).cloned();
-        sandbox.filter(|sandbox| is_running(&sandbox.state.borrow(), container)).context("the container is not running")
+        sandbox.filter(|sandbox| sandbox.state.borrow().runs(container)).context("the container is not running")
     }
 
     fn spawn_supervisor(&self, folder: &Path, setup: &Setup) -> anyhow::Result<u32> {
@@ -187,10 +187,6 @@ impl Builtin {
 fn kernel_is_at_least(version: [u32; 2]) -> bool {
     let release = nix::sys::utsname::uname().map(|names| names.release().to_string_lossy().into_owned());
     release.unwrap_or_default().split(['.', '-']).map_while(|part| part.parse::<u32>().ok()).ge(version)
-}
-
-fn is_running(state: &SandboxState, container: &str) -> bool {
-    state.containers.iter().any(|own| own.id == container && own.exit.is_none())
 }
 
 async fn discard(sandbox: &Sandbox, container: &str) -> anyhow::Result<()> {
@@ -284,11 +280,10 @@ impl Runtime for Builtin {
         let id = format!("{:032x}{:032x}", rand::random::<u128>(), rand::random::<u128>());
         let (folder, record, own_id) = (sandbox.folder.clone(), sandbox.record(), id.clone());
         let pid_of = |target: &String| {
-            let state = sandbox.state.borrow();
-            state
-                .containers
-                .iter()
-                .find(|own| own.id == *target && own.exit.is_none())
+            sandbox
+                .state
+                .borrow()
+                .running_container(target)
                 .map(|own| own.pid)
                 .context("the target container is not running")
         };
@@ -309,7 +304,7 @@ impl Runtime for Builtin {
         let mut state = sandbox.state.subscribe();
         for (kill, wait) in [(false, grace), (true, KILL_WAIT)].into_iter().filter(|(_, wait)| !wait.is_zero()) {
             sandbox.request(&Request::Stop { container: container.to_owned(), kill }).await?;
-            if tokio::time::timeout(wait, state.wait_for(|state| !is_running(state, container))).await.is_ok() {
+            if tokio::time::timeout(wait, state.wait_for(|state| !state.runs(container))).await.is_ok() {
                 return Ok(());
             }
         }

@@ -49,10 +49,10 @@ pub struct Place<'a> {
 
 pub fn build(config: &ContainerConfig, place: &Place) -> anyhow::Result<Value> {
     let is_masked = !config.security.privileged && !config.security.unmasked_proc;
-    let most_open = |propagation| config.mounts.iter().any(|mount| mount.propagation == propagation);
+    let is_asked_for = |propagation| config.mounts.iter().any(|mount| mount.propagation == propagation);
     let propagation = [(Propagation::Bidirectional, "shared"), (Propagation::HostToContainer, "slave")]
         .into_iter()
-        .find(|(own, _)| most_open(*own));
+        .find(|(own, _)| is_asked_for(*own));
     Ok(json!({
         "ociVersion": "1.1.0",
         "root": {"path": place.bundle.join("rootfs"), "readonly": config.security.read_only_root},

@@ -1,11 +1,12 @@
-use std::collections::HashMap;
+//! A lock for each name, so that slow work on one thing holds up no other.
+
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-/// A lock for each name, so that a slow call about one volume or claim holds up no other.
 #[derive(Default)]
-pub struct Locks(parking_lot::Mutex<HashMap<String, Weak<Mutex<()>>>>);
+pub struct Locks(parking_lot::Mutex<BTreeMap<String, Weak<Mutex<()>>>>);
 
 impl Locks {
     pub async fn take(&self, name: &str) -> OwnedMutexGuard<()> {

@@ -126,10 +126,15 @@ fn victims<'a>(pod: &Pod, staying: &[&'a Pod], node: &Node) -> Option<Vec<&'a Po
             -i64::from(qos::priority(other)),
         )
     };
+    // The most protected have the first claim to stay.
     candidates.sort_by_key(rank);
     candidates.retain(|candidate| {
         kept.push(candidate);
-        shortage(pod, &kept, node).is_some() && kept.pop().is_some()
+        let must_go = shortage(pod, &kept, node).is_some();
+        if must_go {
+            kept.pop();
+        }
+        must_go
     });
     (!candidates.is_empty()).then_some(candidates)
 }

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use coracle_api::Quantity;
 use coracle_api::pod::Amounts;
+use coracle_host::files::DiskUsage;
 use coracle_runtime::cgroups;
 
 use crate::Config;
@@ -34,6 +35,12 @@ pub struct Space {
     pub available_bytes: i64,
     pub inodes: i64,
     pub free_inodes: i64,
+}
+
+impl Space {
+    pub fn used(&self) -> DiskUsage {
+        DiskUsage { bytes: (self.bytes - self.available_bytes) as u64, inodes: (self.inodes - self.free_inodes) as u64 }
+    }
 }
 
 pub fn space(path: &Path) -> Space {

@@ -15,6 +15,7 @@ use serde_json::Value;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 
+use crate::pod::CONTAINER_LISTS;
 use crate::{Kubelet, logs, server};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(30);
@@ -137,7 +138,7 @@ impl NodeApi for Local {
         let (sandbox, id) = self.running(pod, container)?;
         let (session, pod) =
             (self.0.runtime.attach(&sandbox, &id, streams).await.map_err(failure)?, self.pod(&sandbox));
-        let spec = named(&pod["spec"], ["containers", "initContainers", "ephemeralContainers"], container);
+        let spec = named(&pod["spec"], CONTAINER_LISTS, container);
         Ok(if streams.stdin && spec["stdin"].flag() {
             holding_input(session, spec["stdinOnce"].flag())
         } else {

@@ -116,7 +116,8 @@ pub async fn run(kubelet: Arc<Kubelet>, cache: Arc<Cache>) -> anyhow::Result<()>
             _ = static_pods.changed() => {}
             () = cache.synced(), if !has_swept => {
                 dispatch(&kubelet, &cache);
-                has_swept = remove_orphans(&kubelet).await.map(|()| true)?;
+                remove_orphans(&kubelet).await?;
+                has_swept = true;
             }
         }
     }

@@ -70,6 +70,14 @@ async fn open(end: &mut End, streams: &[(StreamId, &str)], more: &[(&str, &str)]
     Ok(early)
 }
 
+/// What came during [`open`] goes first.
+async fn next_event(early: &mut std::vec::IntoIter<Event>, end: &mut End) -> Option<Event> {
+    match early.next() {
+        None => end.next().await,
+        some => some,
+    }
+}
+
 fn outcome(report: &[u8]) -> Result<i32, String> {
     let status: Value = serde_json::from_slice(report).or(Err("the runtime ended the stream"))?;
     match status["details"]["causes"][0]["message"].text().parse() {
@@ -108,10 +116,7 @@ pub async fn command(url: &str, streams: Streams) -> Result<Session, Status> {
     tokio::spawn(async move {
         let drain = async {
             let (mut early, mut report) = (early.into_iter(), Vec::new());
-            while let Some(event) = match early.next() {
-                None => end.next().await,
-                some => some,
-            } {
+            while let Some(event) = next_event(&mut early, &mut end).await {
                 match event {
                     Event::Data(STDOUT, data) => _ = output.send(Output::Stdout(data)).await,
                     Event::Data(STDERR, data) => _ = output.send(Output::Stderr(data)).await,
@@ -154,10 +159,7 @@ pub async fn forward(url: &str, port: u16) -> Result<Socket, Status> {
     let closed = sink.clone();
     let drain = async move {
         let mut has_answered = false;
-        while let Some(event) = match early.next() {
-            None => end.next().await,
-            some => some,
-        } {
+        while let Some(event) = next_event(&mut early, &mut end).await {
             match event {
                 Event::Data(DATA, data) => has_answered = sink.send(Ok(data)).await.is_ok(),
                 Event::Data(ERROR, why) if !has_answered => {

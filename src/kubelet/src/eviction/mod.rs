@@ -43,8 +43,9 @@ pub async fn run(kubelet: Arc<Kubelet>) -> anyhow::Result<()> {
             node::report(&kubelet, None).await.ok();
         }
         // What the last one frees may be enough.
-        if let Some(worst) =
-            short.iter().find(|it| it.is_due).filter(|_| !kubelet.workers.lock().values().any(|it| it.is_being_ended()))
+        let is_evicting = || kubelet.workers.lock().values().any(|worker| worker.is_being_ended());
+        if let Some(worst) = short.iter().find(|it| it.is_due)
+            && !is_evicting()
         {
             evict_one(&kubelet, worst).await?;
         }

@@ -9,6 +9,7 @@ use coracle_image::{Credential, Image, ImageName, Record};
 use coracle_runtime::SandboxState;
 use tokio::sync::{Notify, RwLock};
 
+use crate::pod::CONTAINER_LISTS;
 use crate::{Kubelet, machine};
 
 /// An image whose tag has just moved on may be about to start in a pod that found it before.
@@ -86,7 +87,7 @@ async fn unused(kubelet: &Kubelet) -> anyhow::Result<Vec<Record>> {
     let mut used = HashSet::<(String, Option<String>)>::new();
     for pod in kubelet.pods().iter().filter(|pod| !coracle_api::pod::is_finished(pod)) {
         let spec = pod.object.value()["spec"].take();
-        let lists = ["containers", "initContainers", "ephemeralContainers"].map(|list| spec[list].items());
+        let lists = CONTAINER_LISTS.map(|list| spec[list].items());
         let names = lists.into_iter().flatten().filter_map(|it| it["image"].text().parse::<ImageName>().ok());
         let state = sandboxes.get(&pod.meta().uid).filter(|state| state.generation > 0);
         let handler = state.map(|state| state.handler.clone());

@@ -5,7 +5,8 @@ use coracle_api::types::core::v1::Container;
 use coracle_image::Image;
 use coracle_runtime::{ContainerConfig, ContainerLabels};
 
-use super::environment::{Sources, expand};
+use super::environment::expand;
+use super::sources::Sources;
 use super::volumes::Volumes;
 use super::{Files, containers, etc, files, security};
 use crate::{machine, qos};

@@ -89,7 +89,7 @@ impl Prober {
         let started = self.started_at.min(time::now());
         sleep(time::until(time::after(started, probe.initial_delay_seconds.unwrap_or(0).into()), time::now())).await;
         let limit = seconds(probe.timeout_seconds);
-        let (mut ticks, mut streak) = (interval(period(probe)), (true, 0));
+        let (mut ticks, mut last_passed, mut streak) = (interval(period(probe)), true, 0_i32);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             ticks.tick().await;
@@ -100,10 +100,10 @@ impl Prober {
                 (self.caution)(format!("{kind} probe warning: {warning}"));
             }
             let passed = result.inspect_err(|error| (self.warn)(format!("{kind} probe failed: {error:#}"))).is_ok();
-            streak = (passed, if streak.0 == passed { i32::saturating_add(streak.1, 1) } else { 1 });
-            if Some(passed) != standing
-                && Some(streak.1) >= if passed { probe.success_threshold } else { probe.failure_threshold }
-            {
+            streak = if passed == last_passed { streak.saturating_add(1) } else { 1 };
+            last_passed = passed;
+            let threshold = if passed { probe.success_threshold } else { probe.failure_threshold };
+            if Some(passed) != standing && streak >= threshold.unwrap_or(1) {
                 return passed;
             }
         }

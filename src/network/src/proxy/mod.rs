@@ -29,7 +29,7 @@ use crate::links::Links;
 use crate::nft::{Monitor, Table};
 use crate::{Family, service_of};
 
-pub const HEALTH_PORT: u16 = 10256;
+const HEALTH_PORT: u16 = 10256;
 const METRICS_PORT: u16 = 10249;
 const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 const LEAVING_TAINT: &str = "ToBeDeletedByClusterAutoscaler";

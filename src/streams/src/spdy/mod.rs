@@ -62,8 +62,16 @@ pub struct End {
     buffer: BytesMut,
     decoder: headers::Decoder,
     encoder: headers::Encoder,
-    /// The stream of the present frame, how much of its data is still to come, and whether the stream ends then.
-    frame: (StreamId, usize, bool),
+    frame: Unread,
+}
+
+/// What is left of the present frame.
+#[derive(Clone, Copy, Default)]
+struct Unread {
+    stream: StreamId,
+    remaining: usize,
+    /// The stream ends with this frame.
+    is_last: bool,
 }
 
 impl End {
@@ -98,21 +106,21 @@ impl End {
     pub async fn next(&mut self) -> Option<Event> {
         loop {
             // Data is passed on as it arrives, so a long frame takes no memory.
-            let (stream, remaining, is_last) = self.frame;
+            let Unread { stream, remaining, is_last } = self.frame;
             if remaining > 0 {
                 self.fill(1).await?;
                 let part = self.buffer.split_to(remaining.min(self.buffer.len()));
-                self.frame.1 -= part.len();
+                self.frame.remaining -= part.len();
                 return Some(Event::Data(stream, part.freeze()));
             } else if is_last {
-                self.frame.2 = false;
+                self.frame.is_last = false;
                 return Some(Event::Finish(stream));
             }
             self.fill(8).await?;
             let (first_word, flags) = (self.buffer.get_u32(), self.buffer.get_u8());
             let (length, is_last) = (self.buffer.get_uint(3) as usize, flags & FIN != 0);
             if first_word & CONTROL == 0 {
-                self.frame = (first_word, length, is_last);
+                self.frame = Unread { stream: first_word, remaining: length, is_last };
                 continue;
             } else if (first_word & !CONTROL) >> 16 != VERSION || length > MAX_CONTROL_FRAME {
                 return None;
@@ -122,13 +130,13 @@ impl End {
             let stream = u32::from_be_bytes(*payload.first_chunk()?) & !CONTROL;
             match first_word as u16 {
                 SYN_STREAM => {
-                    self.frame = (stream, 0, is_last);
+                    self.frame = Unread { stream, remaining: 0, is_last };
                     return Some(Event::Open(stream, self.decoder.decode(payload.get(10..)?)?));
                 }
                 // The headers are unused, but part of the compressed stream.
                 kind @ (SYN_REPLY | HEADERS) => {
                     self.decoder.decode(&payload[4..])?;
-                    self.frame = (stream, 0, is_last);
+                    self.frame = Unread { stream, remaining: 0, is_last };
                     if kind == SYN_REPLY {
                         return Some(Event::Accepted);
                     }

@@ -13,7 +13,7 @@ use coracle_client::{Request, Verb};
 use coracle_host::files::At;
 
 use super::{Ready, csi, local, mounting, ownership};
-use crate::pod::environment::Sources;
+use crate::pod::sources::Sources;
 
 const GROUP_ANNOTATION: &str = "pv.beta.kubernetes.io/gid";
 /// The fields of a PersistentVolume's spec that are objects, but no source.

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use super::atomic::{Entry, Payload};
 use super::trust_bundles;
 use crate::pod::containers;
-use crate::pod::environment::Sources;
+use crate::pod::sources::Sources;
 
 /// Tokens by volume and path, each with the time to replace it.
 pub type Tokens = HashMap<(String, String), (String, Timestamp)>;

@@ -18,7 +18,7 @@ use coracle_plugins::csi::{Labelling, Texts, Volume};
 use serde_json::{Value, json};
 
 use super::{Ready, content, ownership};
-use crate::pod::environment::Sources;
+use crate::pod::sources::Sources;
 use crate::pod::{containers, security};
 
 /// For drivers that ask to be called again, and for agents, which may not watch claims.

@@ -28,7 +28,8 @@ use local::Medium;
 use tokio::task::spawn_blocking;
 pub use usage::VolumeUsage;
 
-use super::environment::{Sources, expand};
+use super::environment::expand;
+use super::sources::Sources;
 use super::{Files, containers};
 use crate::{machine, qos};
 

@@ -27,14 +27,7 @@ impl Kubelet {
             let (path, claim) = (files.volume(&volume.name), super::claims::name(pod, volume));
             let is_own_file_system = path.metadata().ok()?.dev() != path.parent()?.metadata().ok()?.dev();
             let space = machine::space(&path);
-            let used = if is_own_file_system || claim.is_some() {
-                DiskUsage {
-                    bytes: (space.bytes - space.available_bytes) as u64,
-                    inodes: (space.inodes - space.free_inodes) as u64,
-                }
-            } else {
-                files::disk_usage(&path)
-            };
+            let used = if is_own_file_system || claim.is_some() { space.used() } else { files::disk_usage(&path) };
             Some(VolumeUsage { name: volume.name.clone(), claim, used, space })
         };
         pod.spec.or_empty().volumes.or_empty().iter().filter_map(measure).collect()

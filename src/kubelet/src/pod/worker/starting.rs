@@ -13,7 +13,7 @@ use coracle_image::Image;
 use coracle_runtime::{ContainerConfig, ContainerLabels, ContainerState};
 
 use super::Worker;
-use crate::pod::environment::Sources;
+use crate::pod::sources::Sources;
 use crate::pod::{Setback, container, containers, files, sandbox, unenforced};
 use crate::qos;
 

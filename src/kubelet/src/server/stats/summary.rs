@@ -89,8 +89,7 @@ impl Report<'_> {
         pods["name"] = "pods".into();
         (node["nodeName"], node["systemContainers"]) = (json!(config.node_name), json!([pods]));
         if let Some(disk) = self.disk {
-            let (bytes, inodes) = ((disk.bytes - disk.available_bytes) as u64, (disk.inodes - disk.free_inodes) as u64);
-            node["fs"] = self.storage(disk, DiskUsage { bytes, inodes });
+            node["fs"] = self.storage(disk, disk.used());
             let images = self.kubelet.runtime.image_folder();
             node["runtime"]["imageFs"] = self.storage(machine::space(images), files::disk_usage(images));
             node["rlimit"] =

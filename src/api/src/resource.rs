@@ -83,13 +83,10 @@ impl Resource {
         schema::resources()
     }
 
-    pub fn find(api_version: &str, plural: &str) -> Option<&'static Arc<Resource>> {
-        Self::builtin().iter().find(|resource| resource.plural == plural && resource.api_version == api_version)
-    }
-
     /// A built-in kind that the code names. Panics if there is none.
     pub fn named(api_version: &str, plural: &str) -> &'static Arc<Resource> {
-        Self::find(api_version, plural).unwrap_or_else(|| panic!("{api_version} has no {plural}"))
+        let found = Self::builtin().iter().find(|own| own.plural == plural && own.api_version == api_version);
+        found.unwrap_or_else(|| panic!("{api_version} has no {plural}"))
     }
 
     pub fn allows(&self, verb: &str) -> bool {
@@ -98,6 +95,11 @@ impl Resource {
 
     pub fn subresource(&self, name: &str) -> Option<&Subresource> {
         self.subresources.iter().find(|subresource| subresource.name == name)
+    }
+
+    /// The type of the bodies at `subresource`, which is empty for the object itself.
+    pub fn schema_at(&self, subresource: &str) -> Option<&'static Type> {
+        self.subresource(subresource).map_or(self.schema, |part| part.schema)
     }
 
     /// Whether this is the collection `plural` of `group`, in any version.

@@ -57,7 +57,10 @@ impl Client for LocalClient {
         let shared = Arc::new((self.api.clone(), kind, filter));
         let narrow = move |batch: Result<Vec<Change>, Status>| {
             let shared = shared.clone();
-            async move { shared.0.served_changes(&shared.1, &shared.2, &batch?).await }
+            async move {
+                let (api, kind, filter) = &*shared;
+                api.served_changes(kind, filter, &batch?).await
+            }
         };
         Ok(batches.then(narrow).boxed())
     }

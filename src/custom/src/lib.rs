@@ -1,4 +1,4 @@
-//! CustomResourceDefinitions: what makes one valid, and the rules that it sets for its objects. All of it is pure.
+//! CustomResourceDefinitions: what makes one valid, and the rules that it sets for its objects. Nothing here does I/O.
 
 mod constraints;
 pub mod definition;

@@ -149,8 +149,8 @@ impl Schema {
             ..<Self as Default>::default()
         };
         schema.properties.sort_by(|(one, _), (other, _)| one.cmp(other));
-        let children = schema.properties.iter().map(|(_, child)| child).chain(schema.element.as_deref());
-        schema.has_rules = !schema.rules.is_empty() || { children }.any(|child| child.has_rules);
+        let mut children = schema.properties.iter().map(|(_, child)| child).chain(schema.element.as_deref());
+        schema.has_rules = !schema.rules.is_empty() || children.any(|child| child.has_rules);
         schema.is_typed = written.flag()
             || (schema.sort != Sort::Any && schema.element.as_ref().is_none_or(|element| element.is_typed));
         schema.least_bytes = sizes::least_bytes(&schema).try_into().unwrap_or(u32::MAX);

@@ -15,7 +15,7 @@ pub fn compile<'a>(expression: &Field, scope: &Scope<'a>, results: &[Sort<'a>]) 
         }
         Err(problem) => format!("compilation failed: {problem}"),
     };
-    // An earlier release checked types less closely, and what it stored must stay editable.
+    // What is stored must stay editable, even if the release that stored it checked types less closely.
     let is_grandfathered = expression.old == Some(expression.value)
         && !["undeclared reference", "undefined field"].iter().any(|fault| problem.contains(fault));
     if !is_grandfathered && !expression.effort.is_exhausted() {

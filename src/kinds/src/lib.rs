@@ -1,4 +1,4 @@
-//! What sets each built-in kind apart: defaults, validation, update rules and columns. All of it is pure.
+//! What sets each built-in kind apart: defaults, validation, update rules and columns. Nothing here does I/O.
 
 mod admissionregistration;
 mod apiextensions;

@@ -9,7 +9,7 @@ use crate::Status;
 use crate::codec::MAX_BODY;
 use crate::schema::Type;
 
-pub const MAX_JSON_PATCH_OPERATIONS: usize = 10_000;
+const MAX_JSON_PATCH_OPERATIONS: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PatchKind {

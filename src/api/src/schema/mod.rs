@@ -99,10 +99,6 @@ pub struct Type {
 }
 
 impl Type {
-    pub fn all() -> &'static [Type] {
-        &TYPES.all
-    }
-
     pub fn named(name: &str) -> Option<&'static Type> {
         TYPES.by_name.get(name).map(|id| id.get())
     }

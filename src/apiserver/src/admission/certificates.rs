@@ -37,9 +37,9 @@ pub fn subject(review: &Review, request: &Value) -> Result<Subject, Status> {
 /// Whether the caller has `verb` on the signer, or on all the signers of its domain.
 fn may(review: &Review, verb: &str, signer: &str) -> bool {
     let whole_domain = format!("{}/*", signer.split('/').next().unwrap_or_default());
-    [signer.to_owned(), whole_domain].into_iter().any(|name| {
-        let (group, version, resource) = ("certificates.k8s.io".into(), "*".into(), "signers".into());
-        let attributes = Attributes { verb: verb.into(), group, version, resource, name, ..Attributes::default() };
+    [signer, &whole_domain].into_iter().any(|name| {
+        let attributes =
+            Attributes { version: "*".into(), ..Attributes::new(verb, "certificates.k8s.io", "signers", name) };
         review.api.allows(&review.caller.user, &attributes)
     })
 }
@@ -79,19 +79,8 @@ impl Plugin for ClusterTrustBundleAttest {
     }
 
     async fn validate(&self, review: &Review, bundle: &Value) -> Result<(), Status> {
-        // The garbage collector must be able to edit any object.
-        let content = |bundle: &Value| {
-            let mut rest = bundle.clone();
-            ["ownerReferences", "finalizers", "managedFields"]
-                .iter()
-                .for_each(|name| drop(rest["metadata"].remove(name)));
-            rest
-        };
         let signer = bundle["spec"]["signerName"].text();
-        if signer.is_empty()
-            || review.old.is_some_and(|old| content(old) == content(bundle))
-            || may(review, "attest", signer)
-        {
+        if signer.is_empty() || review.changes_only_ownership(bundle) || may(review, "attest", signer) {
             return Ok(());
         }
         Err(review.forbid(format!("user not permitted to attest for signerName {signer:?}")))

@@ -2,7 +2,7 @@
 
 use coracle_api::json::Json;
 use coracle_api::pod::Amounts;
-use coracle_api::{Status, quota};
+use coracle_api::{Quantity, Status, quota};
 use serde_json::Value;
 
 use super::{Operation, Plugin, Review};
@@ -94,11 +94,10 @@ fn judge(item: &Value, requests: &Amounts, limits: &Amounts) -> Vec<String> {
             if bound == "max" && kind != "PersistentVolumeClaim" {
                 given.reverse();
             }
+            let is_beyond = |amount: &Quantity| if bound == "min" { *amount < edge } else { *amount > edge };
             faults.extend(given.into_iter().find_map(|(noun, amount)| match amount {
                 None if noun == needed => Some(format!("{rule}.  No {noun} is specified")),
-                Some(amount) if if bound == "min" { *amount < edge } else { *amount > edge } => {
-                    Some(format!("{rule}, but {noun} is {amount}"))
-                }
+                Some(amount) if is_beyond(amount) => Some(format!("{rule}, but {noun} is {amount}")),
                 _ => None,
             }));
         }

@@ -16,6 +16,7 @@ mod storage;
 use std::sync::Arc;
 
 pub use configured::{Configured, POLICIES, type_check};
+use coracle_api::json::Json;
 use coracle_api::{Key, Resource, Status};
 pub use resource_quota::QuotaTurns;
 use serde_json::Value;
@@ -100,7 +101,7 @@ impl Review<'_> {
     }
 
     fn reshape(&self, object: &mut Value) -> Result<(), String> {
-        let schema = self.resource.subresource(self.subresource).map_or(self.resource.schema, |part| part.schema);
+        let schema = self.resource.schema_at(self.subresource);
         shape(object, schema, self.kind).map(drop)
     }
 
@@ -150,6 +151,18 @@ impl Review<'_> {
 
     fn all(&self, collection: &str, namespace: &str) -> Vec<Value> {
         self.api.store.mirror.all(collection, namespace).iter().map(|object| object.value()).collect()
+    }
+
+    /// Whether this is an update of no more than the fields that the garbage collector edits, on any object.
+    pub fn changes_only_ownership(&self, object: &Value) -> bool {
+        let without_ownership = |object: &Value| {
+            let mut rest = object.clone();
+            for field in ["ownerReferences", "finalizers", "managedFields"] {
+                rest["metadata"].remove(field);
+            }
+            rest
+        };
+        self.old.is_some_and(|old| without_ownership(old) == without_ownership(object))
     }
 
     pub fn forbid(&self, why: impl std::fmt::Display) -> Status {

@@ -2,18 +2,17 @@
 
 use coracle_api::json::Json;
 use coracle_api::{Key, Status, names, time};
+use coracle_kinds::pod_references::{self, is_mirror};
 use serde_json::{Value, json};
 
 use super::{Operation, Plugin, Review};
-use coracle_kinds::pod_references::{self, is_mirror};
+use crate::access::authentication::service_account::USUAL_TOKEN_SECONDS;
 
 const ACCOUNTS: &str = "serviceaccounts";
 const VOLUME_PREFIX: &str = "kube-api-access-";
 const MOUNT_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
-/// The lifetime by which the token issuer knows a token that a pod did not ask for itself.
-const TOKEN_SECONDS: i64 = 3607;
 /// How long after a namespace's creation its `default` account is still worth waiting for.
-const SETTLING: i64 = 3;
+const SETTLING_SECONDS: i64 = 3;
 
 pub struct ServiceAccount;
 
@@ -86,7 +85,7 @@ fn account(review: &Review, spec: &Value) -> Result<Value, Status> {
 async fn await_default(review: &Review<'_>) {
     let mirror = &review.api.store.mirror;
     let Some(namespace) = mirror.get("namespaces", &Key::cluster(&review.key.namespace)) else { return };
-    let patience = time::until(time::after(namespace.meta.created.min(time::now()), SETTLING), time::now());
+    let patience = time::until(time::after(namespace.meta.created.min(time::now()), SETTLING_SECONDS), time::now());
     let mut changes = mirror.watch(&ACCOUNTS.into(), mirror.revision());
     let appears = async {
         while mirror.get(ACCOUNTS, &review.key.sibling("default")).is_none() && changes.next().await.is_ok() {}
@@ -110,7 +109,7 @@ fn mount_token(spec: &mut Value) {
     }
     if is_used && existing.is_none() {
         let sources = json!([
-            {"serviceAccountToken": {"path": "token", "expirationSeconds": TOKEN_SECONDS}},
+            {"serviceAccountToken": {"path": "token", "expirationSeconds": USUAL_TOKEN_SECONDS}},
             {"configMap": {"name": "kube-root-ca.crt", "items": [{"key": "ca.crt", "path": "ca.crt"}]}},
             {"downwardAPI": {"items": [{"path": "namespace", "fieldRef": {"fieldPath": "metadata.namespace"}}]}},
         ]);

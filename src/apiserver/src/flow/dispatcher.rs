@@ -196,7 +196,7 @@ fn deal(Queuing { queues, hand, .. }: Queuing, flow: u64) -> Vec<u64> {
     for round in 0..hand.min(queues).min(MAX_HAND) {
         let mut hasher = DefaultHasher::new();
         (flow, round).hash(&mut hasher);
-        // The how-manieth of the queues that are left, counted past those already dealt.
+        // The hash picks one of the queues that are left; stepping over those already dealt gives its index.
         let card =
             dealt.iter().fold(hasher.finish() % (queues - round), |card, taken| card + u64::from(*taken <= card));
         dealt.insert(dealt.partition_point(|taken| *taken < card), card);

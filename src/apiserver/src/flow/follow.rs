@@ -91,15 +91,14 @@ fn report_dangling(mut schema: Value, has_level: bool) -> Option<Request> {
     let (status, reason, verdict) =
         if has_level { ("False", "Found", "exists") } else { ("True", "NotFound", "does not exist") };
     let message = format!("The priority level {} {verdict}", schema["spec"]["priorityLevelConfiguration"]["name"]);
-    let mut conditions = schema["status"]["conditions"].items().to_vec();
+    let conditions = schema["status"]["conditions"].items();
     if conditions.iter().any(|own| own["type"] == "Dangling" && own["status"] == status && own["message"] == *message) {
         return None;
     }
-    conditions.retain(|condition| condition["type"] != "Dangling");
     let now = time::format(time::now());
-    conditions.push(
+    coracle_kinds::rules::replace_condition(
+        &mut schema["status"],
         json!({"type": "Dangling", "status": status, "reason": reason, "message": message, "lastTransitionTime": now}),
     );
-    schema["status"].put("conditions", conditions.into());
     Some(Request::update(Resource::named("flowcontrol.apiserver.k8s.io/v1", "flowschemas"), schema).at("status"))
 }

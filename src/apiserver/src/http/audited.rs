@@ -78,9 +78,7 @@ impl Audited {
         }
         let api_version = format!("{}/{}", attributes.group, attributes.version);
         let kind = api.registry.find(api_version.trim_start_matches('/'), &attributes.resource).ok();
-        let schema = kind.and_then(|kind| {
-            kind.resource.subresource(&attributes.subresource).map_or(kind.resource.schema, |part| part.schema)
-        });
+        let schema = kind.and_then(|kind| kind.resource.schema_at(&attributes.subresource));
         let verb = attributes.verb.as_str();
         Some(Self {
             trail,

@@ -79,7 +79,11 @@ impl Budget {
         } else if let Ok(permit) = self.room.clone().try_acquire_many_owned(permits) {
             return Share(Some(permit));
         }
-        self.waiting.send_if_modified(|count| std::mem::replace(count, *count + 1) == 0);
+        self.waiting.send_if_modified(|count| {
+            *count += 1;
+            // Only the first waiter is news.
+            *count == 1
+        });
         let _waiter = Waiter(&self.waiting);
         Share(self.room.clone().acquire_many_owned(permits).await.ok())
     }

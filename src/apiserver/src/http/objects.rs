@@ -121,7 +121,7 @@ async fn answer(exchange: &Exchange, kind: &Arc<Kind>, caller: &mut Caller, body
         .or(kind.version().and_then(|version| version.deprecation.as_deref()))
         .into_iter()
         .for_each(|warning| caller.warn(warning));
-    let schema = resource.subresource(&attributes.subresource).map_or(resource.schema, |part| part.schema);
+    let schema = resource.schema_at(&attributes.subresource);
     let verb = match attributes.verb.as_str() {
         "list" => return answer_list(exchange, renderer, list(exchange, kind).await?).await,
         "create" => Verb::Create(decode(exchange, body, schema, caller)?),

@@ -1,6 +1,7 @@
 //! The parameters, body and answers of each route.
 
 use coracle_api::json::Json;
+use coracle_api::ownership::APPLY_MEDIA_TYPE;
 use coracle_api::patch::PatchKind;
 use coracle_api::schema::{Shape, Type};
 use serde_json::{Value, json};
@@ -10,7 +11,6 @@ use super::paths::Route;
 use super::schemas::{PATCH, Schemas};
 
 const ENCODINGS: [&str; 3] = ["application/json", "application/yaml", "application/vnd.kubernetes.protobuf"];
-const APPLY: &str = "application/apply-patch+yaml";
 
 /// Query parameters: each one's name, type and meaning.
 type Parameters = &'static [(&'static str, &'static str, &'static str)];
@@ -112,7 +112,10 @@ fn body(route: &Route, schemas: &mut Schemas) -> Option<Content> {
         }
         "patch" => {
             let formats = PatchKind::ALL.into_iter().filter(|it| route.schema.is_some() || *it != PatchKind::Strategic);
-            Content(schemas.refer_to_leaf(PATCH), formats.map(PatchKind::media_type).chain([APPLY]).collect())
+            Content(
+                schemas.refer_to_leaf(PATCH),
+                formats.map(PatchKind::media_type).chain([APPLY_MEDIA_TYPE]).collect(),
+            )
         }
         _ => return None,
     })

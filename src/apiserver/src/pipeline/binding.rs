@@ -2,7 +2,7 @@
 
 use coracle_api::json::Json;
 use coracle_api::{Status, time};
-use coracle_kinds::{Field, metadata};
+use coracle_kinds::{Field, metadata, rules};
 use serde_json::{Value, json};
 
 use super::{Call, Effect, Outcome};
@@ -45,9 +45,7 @@ fn assign(pod: &mut Value, binding: &Value) -> Result<(), String> {
     for (key, value) in binding["metadata"]["annotations"].entries() {
         pod["metadata"]["annotations"].put(key, value.clone());
     }
-    let mut conditions = pod["status"]["conditions"].items().to_vec();
-    conditions.retain(|condition| condition["type"] != "PodScheduled");
-    conditions.push(json!({"type": "PodScheduled", "status": "True", "lastProbeTime": null, "lastTransitionTime": time::format(time::now())}));
-    pod["status"].put("conditions", conditions.into());
+    let scheduled = json!({"type": "PodScheduled", "status": "True", "lastProbeTime": null, "lastTransitionTime": time::format(time::now())});
+    rules::replace_condition(&mut pod["status"], scheduled);
     Ok(())
 }

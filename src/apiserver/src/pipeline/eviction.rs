@@ -3,6 +3,7 @@
 use coracle_api::json::Json;
 use coracle_api::{Cause, LabelSelector, Object, Status, time};
 use coracle_client::{DeleteOptions, Propagation};
+use coracle_kinds::rules::{has_condition, replace_condition};
 use serde_json::{Value, json};
 
 use super::{Call, Caller, Effect, Outcome};
@@ -130,7 +131,7 @@ fn is_free_to_go(pod: &Value, budget: &Value) -> bool {
     // An entry from before this pod existed was for an earlier one of the same name.
     let paid_at = status["disruptedPods"][pod["metadata"]["name"].text()].as_str();
     let is_paid_for = paid_at.is_some_and(|at| at >= pod["metadata"]["creationTimestamp"].text());
-    let is_ready = pod["status"]["conditions"].items().iter().any(|it| it["type"] == "Ready" && it["status"] == "True");
+    let is_ready = has_condition(&pod["status"], "Ready", "True");
     let is_healthy = (1..=status["currentHealthy"].int()).contains(&status["desiredHealthy"].int());
     is_paid_for || (!is_ready && (is_healthy || budget["spec"]["unhealthyPodEvictionPolicy"] == "AlwaysAllow"))
 }
@@ -141,11 +142,9 @@ fn refusal(message: String) -> Status {
 }
 
 fn mark_as_target(status: &mut Value) {
-    let mut conditions = status["conditions"].items().to_vec();
-    conditions.retain(|condition| condition["type"] != "DisruptionTarget");
-    conditions.push(json!({
+    let target = json!({
         "type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI",
         "message": "Eviction API: evicting", "lastProbeTime": null, "lastTransitionTime": time::format(time::now()),
-    }));
-    status.put("conditions", conditions.into());
+    });
+    replace_condition(status, target);
 }

@@ -127,7 +127,7 @@ impl Api {
     }
 }
 
-pub fn not_supported(what: &str) -> Status {
+fn not_supported(what: &str) -> Status {
     Status::new(501, "NotImplemented", format!("this release of Coracle does not support {what}"))
 }
 

@@ -31,11 +31,7 @@ impl Call<'_> {
 
     pub(super) fn patched(&self, mut object: Value, format: PatchKind, patch: &Value) -> Result<Value, Status> {
         let resource = &self.kind.resource;
-        format.apply(
-            &mut object,
-            patch,
-            resource.subresource(self.subresource).map_or(resource.schema, |part| part.schema),
-        )?;
+        format.apply(&mut object, patch, resource.schema_at(self.subresource))?;
         self.decode(object).map_err(|error| match error.message.split_once(": ") {
             // A result that cannot be decoded is the patch's fault; one that is misplaced is the request's.
             Some((_, why)) => {

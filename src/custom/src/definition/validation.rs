@@ -36,9 +36,8 @@ pub fn validate(definition: &Field) {
     validate_status(definition);
     if definition.old.is_some() {
         let is_established = rules::has_condition(&definition.before()["status"], "Established", "True");
-        let frozen =
-            ["group", "names.plural", "scope", "names.kind"].into_iter().take(if is_established { 4 } else { 2 });
-        frozen.for_each(|path| spec.at(path).immutable());
+        let once_established = ["scope", "names.kind"].into_iter().filter(|_| is_established);
+        ["group", "names.plural"].into_iter().chain(once_established).for_each(|path| spec.at(path).immutable());
     }
 }
 

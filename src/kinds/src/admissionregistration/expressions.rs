@@ -54,7 +54,7 @@ pub fn validate_match_conditions(list: &Field, has_params: bool) {
     }
 }
 
-pub fn variable_name(name: &str) -> names::Problem {
+fn variable_name(name: &str) -> names::Problem {
     const RESERVED: &str = "as break const continue else false for function if import in let loop namespace null \
         package return true var void while";
     let is_reserved = RESERVED.split(' ').any(|word| word == name);

@@ -23,6 +23,10 @@ pub fn parse_ip(text: &str) -> Option<IpAddr> {
     Some(Ipv4Addr::from(octets).into())
 }
 
+pub fn not_an_address(text: &str) -> names::Problem {
+    parse_ip(text).map(|_| "must be a DNS name, not an IP address".into())
+}
+
 pub fn parse_cidr(text: &str) -> Option<IpNet> {
     let (address, length) = text.split_once('/')?;
     let address = if address.contains(':') { address.parse().ok()? } else { parse_ip(address)? };

@@ -5,7 +5,7 @@ use coracle_api::names::{self, Problem};
 use serde_json::Value;
 
 use crate::columns::{self, Column};
-use crate::core::network;
+use crate::core::network::{self, not_an_address};
 use crate::rules::{self, grammar};
 use crate::{Field, Hooks};
 
@@ -34,10 +34,6 @@ fn hosts(rules: &[Value]) -> Value {
     let mut unseen = rules.iter();
     let shown = columns::join(unseen.by_ref().filter_map(|rule| rule["host"].as_str()).take(3));
     if unseen.len() > 0 { format!("{shown} + {} more...", rules.len() - 3).into() } else { columns::or(shown, "*") }
-}
-
-fn not_an_address(text: &str) -> Problem {
-    network::parse_ip(text).map(|_| "must be a DNS name, not an IP address".into())
 }
 
 fn validate(ingress: &Field) {

@@ -111,6 +111,14 @@ pub fn has_condition(status: &Value, kind: &str, state: &str) -> bool {
     status["conditions"].items().iter().any(|condition| condition["type"] == kind && condition["status"] == state)
 }
 
+/// Appends `condition`, in place of any of its type.
+pub fn replace_condition(status: &mut Value, condition: Value) {
+    let mut conditions = status["conditions"].items().to_vec();
+    conditions.retain(|own| own["type"] != condition["type"]);
+    conditions.push(condition);
+    status.put("conditions", conditions.into());
+}
+
 /// Sets a field that JSON always shows, if it holds its zero value.
 pub fn fill_zero(parent: &mut Value, name: &str, default: impl Into<Value>) {
     if parent[name].is_null() || parent[name] == "" || parent[name] == 0 {

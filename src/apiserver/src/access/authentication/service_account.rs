@@ -11,6 +11,9 @@ const NAME_PREFIX: &str = "system:serviceaccount:";
 /// How long a token outlasts the deletion time of an object that lingers.
 const DELETION_LEEWAY_SECONDS: i64 = 60;
 
+/// The lifetime that admission asks for, by which the issuer knows a token that a pod did not ask for itself.
+pub const USUAL_TOKEN_SECONDS: i64 = 3607;
+
 pub fn user_name(namespace: &str, name: &str) -> String {
     format!("{NAME_PREFIX}{namespace}:{name}")
 }

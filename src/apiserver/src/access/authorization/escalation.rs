@@ -24,7 +24,7 @@ impl Plugin for NoEscalation {
     }
 
     async fn validate(&self, review: &Review, object: &Value) -> Result<(), Status> {
-        if review.old.is_some_and(|old| without_ownership(old) == without_ownership(object)) {
+        if review.changes_only_ownership(object) {
             Ok(())
         } else if review.resource.kind.ends_with("Binding") {
             check_binding(review, &object["roleRef"])
@@ -32,15 +32,6 @@ impl Plugin for NoEscalation {
             check_role(review, object)
         }
     }
-}
-
-/// The garbage collector edits these fields on objects whose rules it does not hold.
-fn without_ownership(object: &Value) -> Value {
-    let mut object = object.clone();
-    for field in ["ownerReferences", "finalizers", "managedFields"] {
-        object["metadata"].remove(field);
-    }
-    object
 }
 
 fn may(review: &Review, verb: &str, plural: &str, name: &str) -> bool {

@@ -32,7 +32,7 @@ pub async fn answer_review(call: &Call<'_>, body: Value) -> Result<Outcome, Stat
         _ => permission::review_access(call, &object).await?,
     };
     object.put("status", status);
-    if let Some(schema) = resource.subresource(call.subresource).map_or(resource.schema, |part| part.schema) {
+    if let Some(schema) = resource.schema_at(call.subresource) {
         schema::normalize(&mut object, schema).map_err(Status::internal)?;
     }
     Ok(Outcome { object: Object::from_value(&object), effect: Effect::Created })

@@ -9,8 +9,6 @@ use crate::access::authentication::{service_account, user_info};
 use crate::pipeline::Call;
 
 const DEFAULT_SECONDS: i64 = 3600;
-/// What the ServiceAccount admission plugin asks for, and so the mark of a pod's usual token.
-const EXTENSIBLE_SECONDS: i64 = 3607;
 const EXTENDED_SECONDS: i64 = 365 * 24 * 3600;
 
 /// Returns the status.
@@ -49,7 +47,7 @@ pub async fn issue(call: &Call<'_>, request: &mut Value) -> Result<Value, Status
         spec.put("expirationSeconds", seconds.into());
     }
     let is_extended = settings.extend_tokens
-        && seconds == EXTENSIBLE_SECONDS
+        && seconds == service_account::USUAL_TOKEN_SECONDS
         && !bound["pod"].is_null()
         && spec["audiences"].texts().all(|audience| settings.audiences.iter().any(|own| own == audience));
     bound.put("warnafter", is_extended.then_some(issued + seconds).into());

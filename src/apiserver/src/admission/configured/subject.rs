@@ -1,13 +1,13 @@
 //! A request as webhooks and expressions see it.
 
 use coracle_api::json::Json;
-use coracle_api::{FieldSelector, Resource, Status, User};
+use coracle_api::{FieldSelector, Resource, Status};
 use coracle_cel::{Activation, Budget, Program, Question, Val};
 use serde_json::{Value, json};
 
 use super::matching::Matched;
 use crate::access::Attributes;
-use crate::access::authentication::user_info;
+use crate::access::authentication::{service_account, user_info};
 use crate::admission::{Operation, Review};
 
 pub struct Subject<'a> {
@@ -53,8 +53,8 @@ fn request(review: &Review, matched: &Resource) -> Value {
 impl<'a> Subject<'a> {
     pub async fn new(review: &'a Review<'a>, matched: Matched, object: &Value) -> Result<Self, Status> {
         let resource = if let Matched::Equivalent(kind) = &matched { &kind.resource } else { review.resource };
-        let (request, old) = (request(review, resource), review.old.cloned().unwrap_or_default());
-        let (mut object, mut old) = (object.clone(), old);
+        let request = request(review, resource);
+        let (mut object, mut old) = (object.clone(), review.old.cloned().unwrap_or_default());
         if let Some(part) =
             review.resource.subresource(review.subresource).filter(|_| review.operation == Operation::Connect)
         {
@@ -82,12 +82,8 @@ impl<'a> Subject<'a> {
     }
 
     fn authorize(&self, question: &Question) -> (bool, String) {
-        let account = question.service_account.as_ref().map(|(namespace, name)| {
-            User::new(
-                format!("system:serviceaccount:{namespace}:{name}"),
-                &["system:serviceaccounts", &format!("system:serviceaccounts:{namespace}")],
-            )
-        });
+        let account =
+            question.service_account.as_ref().map(|(namespace, name)| service_account::account(namespace, name, ""));
         let Question { verb, path, group, resource, subresource, namespace, name, field_selector, .. } =
             question.clone();
         let fields = FieldSelector::parse(&field_selector, Resource::named("v1", "pods")).unwrap_or_default();

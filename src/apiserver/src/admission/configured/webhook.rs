@@ -102,11 +102,14 @@ impl Webhook {
         }
         PatchKind::Json.apply(&mut subject.object, &patch, None).map_err(|why| spoiled(&why))?;
         let mut patched = subject.into_object().await?;
-        let fixed = ["/apiVersion", "/kind", "/metadata/namespace", "/metadata/name"];
-        let is_new = review.operation == Operation::Create && review.subresource.is_empty();
-        let mut fixed =
-            fixed.into_iter().take(if is_new { 3 } else { 4 }).filter(|_| review.operation != Operation::Connect);
-        if let Some(path) = fixed.find(|path| patched.pointer(path).filter(|it| *it != "") != object.pointer(path)) {
+        let fixed: &[&str] = match review.operation {
+            Operation::Connect => &[],
+            Operation::Create if review.subresource.is_empty() => &["/apiVersion", "/kind", "/metadata/namespace"],
+            _ => &["/apiVersion", "/kind", "/metadata/namespace", "/metadata/name"],
+        };
+        if let Some(path) =
+            fixed.iter().find(|path| patched.pointer(path).filter(|it| *it != "") != object.pointer(path))
+        {
             return Err(spoiled(&format_args!("it changes {path}")));
         }
         review.reshape(&mut patched).map_err(|why| spoiled(&why))?;

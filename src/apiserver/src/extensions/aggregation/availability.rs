@@ -19,11 +19,8 @@ const SILENT: &str = "FailedDiscoveryCheck";
 
 pub fn inputs(api: &Api) -> Vec<Arc<str>> {
     let has_remote = api.api_services().iter().any(|service| service.remote.is_some());
-    [API_SERVICES, "services", "endpointslices.discovery.k8s.io"]
-        .into_iter()
-        .take(if has_remote { 3 } else { 1 })
-        .map(Arc::from)
-        .collect()
+    let backends = ["services", "endpointslices.discovery.k8s.io"].into_iter().filter(|_| has_remote);
+    [API_SERVICES].into_iter().chain(backends).map(Arc::from).collect()
 }
 
 pub async fn reconcile(api: &Api) -> Result<(), Status> {

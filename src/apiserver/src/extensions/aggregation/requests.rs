@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use coracle_api::json::{self, Json};
+use coracle_api::ownership::APPLY_MEDIA_TYPE;
 use coracle_api::{Object, Status};
 use coracle_client::{Request, Verb};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -37,7 +38,7 @@ impl ApiService {
             Verb::Patch(kind, patch) => ("PATCH", kind.media_type(), patch),
             Verb::Apply { configuration, force } => {
                 path += &format!("&force={force}");
-                ("PATCH", "application/apply-patch+yaml", configuration)
+                ("PATCH", APPLY_MEDIA_TYPE, configuration)
             }
             Verb::Delete(options) => {
                 let version = options.revision.filter(|revision| *revision > 0).map(|revision| revision.to_string());

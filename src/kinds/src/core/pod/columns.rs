@@ -3,6 +3,7 @@ use coracle_api::time::Timestamp;
 use serde_json::Value;
 
 use crate::columns::{self, Column, or_none};
+use crate::rules::cells::condition;
 
 pub const COLUMNS: &[Column] = &[
     columns::NAME,
@@ -20,10 +21,6 @@ pub const COLUMNS: &[Column] = &[
     })
     .wide(),
 ];
-
-fn condition<'a>(pod: &'a Value, kind: &str) -> &'a Value {
-    pod["status"]["conditions"].items().iter().find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
-}
 
 fn sidecars(pod: &Value) -> impl Iterator<Item = &Value> {
     pod["spec"]["initContainers"].items().iter().filter(|container| container["restartPolicy"] == "Always")

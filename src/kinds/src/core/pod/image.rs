@@ -1,5 +1,7 @@
 //! As much of the grammar of image references as the default pull policy depends on.
 
+use crate::rules::grammar::is_digits;
+
 fn is_hex(text: &str, length: usize) -> bool {
     text.len() == length && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
 }
@@ -11,8 +13,7 @@ fn is_path_step(step: &str) -> bool {
 }
 
 fn is_registry(text: &str) -> bool {
-    let is_port = |port: &str| !port.is_empty() && port.bytes().all(|byte| byte.is_ascii_digit());
-    let host = text.rsplit_once(':').filter(|(_, port)| is_port(port)).map_or(text, |(host, _)| host);
+    let host = text.rsplit_once(':').filter(|(_, port)| is_digits(port)).map_or(text, |(host, _)| host);
     match host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
         Some(address) => address.parse::<std::net::Ipv6Addr>().is_ok(),
         None => coracle_api::names::dns_subdomain(&host.to_ascii_lowercase()).is_none(),

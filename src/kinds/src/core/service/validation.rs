@@ -176,9 +176,6 @@ pub fn validate_status(service: &Field) {
             }
             None => point.forbid_all(&["ipMode"], "may not be specified when `ip` is not set"),
         }
-        point.at("hostname").check_optional(|name| {
-            names::dns_subdomain(name)
-                .or(network::parse_ip(name).map(|_| "must be a DNS name, not an IP address".into()))
-        });
+        point.at("hostname").check_optional(|name| names::dns_subdomain(name).or(network::not_an_address(name)));
     }
 }

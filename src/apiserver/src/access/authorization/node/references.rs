@@ -2,6 +2,7 @@
 
 use coracle_api::Key;
 use coracle_api::json::Json;
+use coracle_kinds::pod_references::is_mirror;
 use serde_json::Value;
 
 /// A resource's plural, and an object of it.
@@ -58,7 +59,7 @@ pub fn key_of(reference: &Value) -> Key {
 pub fn of_pod(key: &Key, pod: &Value) -> Vec<Reference> {
     let mut references = vec![(PODS, key.clone())];
     // A node makes its own mirror pods, so they must earn it nothing.
-    if pod["metadata"]["annotations"].get("kubernetes.io/config.mirror").is_some() {
+    if is_mirror(pod) {
         return references;
     }
     for (plural, path) in IN_POD {

@@ -80,3 +80,18 @@ fn etcd_is_reached_over_mutual_tls() {
     try_with("ca").ok();
     kubectl(&cluster, "one", "create configmap sent").ok();
 }
+
+#[test]
+fn a_node_gets_no_certificate_for_what_only_another_server_is_called() {
+    let cluster = Cluster::api_only();
+    let datastore = start_etcd(&cluster, "etcd", 1, "");
+    add_server(&cluster, "one", &[&datastore, TOKEN, NO_NODE]).ok();
+    add_server(&cluster, "two", &[&datastore, TOKEN, NO_NODE, "--tls-san=edge"]).ok();
+    let addresses = "get endpointslice kubernetes -o jsonpath={.endpoints[*].addresses[0]}";
+    crate::support::network::answers("192.0.2.101 192.0.2.102", || kubectl(&cluster, "one", addresses).stdout);
+    cluster.dev(&["add", "test/edge", "--", "--server=https://192.0.2.101:6443", TOKEN]).ok();
+    let names = cluster.on_node(
+        "openssl s_client -connect 192.0.2.103:10250 </dev/null 2>/dev/null | openssl x509 -noout -ext subjectAltName",
+    );
+    assert!(names.contains("192.0.2.103") && !names.contains("edge"), "{names}");
+}

@@ -131,12 +131,14 @@ pub fn start(
         accepted: watch::Sender::default(),
     };
     tokens.adopt(secret)?;
-    let certificates = certificates.clone();
+    let (certificates, mirror) = (certificates.clone(), api.store().mirror.clone());
     let config = coracle_agents::Config {
         tokens: tokens.accepted.subscribe(),
         options: shared_options(options),
         advertised: identity.advertised.subscribe(),
-        api_hosts: Box::new(move || certificates.hosts(Leaf::ApiServer)),
+        api_hosts: Box::new(move || {
+            [certificates.hosts(Leaf::ApiServer), super::presence::announced_hosts(&mirror)].concat()
+        }),
     };
     Ok((tokens, Agents::start(config, api)))
 }

@@ -187,7 +187,10 @@ async fn start_components(server: &Arc<Running>, identity: &Identity) -> anyhow:
 fn join_other_servers(server: &Running, identity: &Identity, caches: &Caches) -> anyhow::Result<()> {
     let (name, advertised, client) = (server.name.clone(), identity.advertised.subscribe(), server.client());
     server.leadership.stand(name.clone(), client.clone());
-    server.tasks.spawn("presence", move || presence::announce(name.clone(), advertised.clone(), client.clone()));
+    let certificates = server.certificates.clone();
+    server.tasks.spawn("presence", move || {
+        presence::announce(name.clone(), advertised.clone(), certificates.clone(), client.clone())
+    });
     let parts = (
         caches.filtered(Lease::resource(), "metadata.namespace=kube-system"),
         server.live_servers.clone(),

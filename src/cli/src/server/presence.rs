@@ -10,11 +10,16 @@ use coracle_api::patch::PatchKind;
 use coracle_api::types::coordination::v1::Lease;
 use coracle_api::{Key, Revision, Status, Typed, names, time};
 use coracle_client::{Cache, Client, DeleteOptions, Request, Verb};
+use coracle_store::Mirror;
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use super::certificates::{Certificates, Leaf};
+
 const LABEL: &str = "coracle/server";
+/// The names and addresses in a server's certificate, with commas between them.
+const HOSTS: &str = "coracle/hosts";
 const RENEWAL: Duration = Duration::from_secs(4);
 const LIFE: Duration = Duration::from_secs(15);
 
@@ -25,12 +30,14 @@ fn key(name: &str) -> Key {
 pub async fn announce(
     name: String,
     mut advertised: watch::Receiver<SocketAddr>,
+    certificates: Arc<Certificates>,
     client: Arc<dyn Client>,
 ) -> anyhow::Result<()> {
     loop {
+        let annotations = json!({HOSTS: certificates.hosts(Leaf::ApiServer).join(",")});
         let (key, address) = (key(&name), advertised.borrow_and_update().ip());
         let lease = json!({
-            "metadata": {"name": *key.name, "namespace": *key.namespace, "labels": {LABEL: "true"}},
+            "metadata": {"name": *key.name, "namespace": *key.namespace, "labels": {LABEL: "true"}, "annotations": annotations},
             "spec": {"holderIdentity": address, "leaseDurationSeconds": LIFE.as_secs(), "renewTime": time::format_micro(time::now())},
         });
         match client.call(Request::new(Lease::resource(), &key, Verb::Patch(PatchKind::Merge, lease.clone()))).await {
@@ -39,6 +46,16 @@ pub async fn announce(
         };
         tokio::time::timeout(RENEWAL, advertised.changed()).await.ok();
     }
+}
+
+/// By which the servers that run are reached.
+pub fn announced_hosts(mirror: &Mirror) -> Vec<String> {
+    let mut hosts = Vec::new();
+    let leases = mirror.all("leases.coordination.k8s.io", "kube-system");
+    for lease in leases.iter().filter(|lease| lease.meta.labels.contains_key(LABEL)) {
+        hosts.extend(lease.value()["metadata"]["annotations"][HOSTS].text().split(',').map(String::from));
+    }
+    hosts
 }
 
 pub async fn withdraw(name: &str, client: &dyn Client) -> Result<(), Status> {

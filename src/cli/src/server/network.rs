@@ -60,7 +60,15 @@ pub(super) async fn start(
 ) -> anyhow::Result<()> {
     let (network, monitor) = (&options.network, Monitor::default());
     let (name, caches) = (identity.name.clone(), access.caches.clone());
-    let services = start_services(options.clone(), name.clone(), caches, monitor.clone(), tasks.clone());
+    let start_proxy = {
+        let (options, name, caches) = (options.clone(), name.clone(), caches.clone());
+        let (monitor, tasks) = (monitor.clone(), tasks.clone());
+        move || start_proxy(options.clone(), name.clone(), caches.clone(), monitor.clone(), tasks.clone())
+    };
+    let start_dns = {
+        let (options, tasks) = (options.clone(), tasks.clone());
+        move || start_dns(options.clone(), caches.clone(), tasks.clone())
+    };
     let rules = async {
         match pods {
             Some(pods) => pods.keep_rules(access.has_api, &monitor, tasks).await,
@@ -68,13 +76,11 @@ pub(super) async fn start(
         }
     };
     if access.has_api {
-        tokio::try_join!(services, rules)?;
+        tokio::try_join!(start_proxy(), start_dns(), rules)?;
     } else {
         rules.await?;
-        let tasks = tasks.clone();
-        tokio::spawn(
-            async move { tasks.report("service-network", services.await.err().map(|why| format!("{why:#}"))) },
-        );
+        tasks.spawn("proxy-start", start_proxy);
+        tasks.spawn("dns-start", start_dns);
     }
     let config = nodes::Config {
         node_name: name,
@@ -91,8 +97,8 @@ pub(super) async fn start(
     Ok(())
 }
 
-/// The proxy and DNS. It waits until the Services are known.
-async fn start_services(
+/// Like [`start_dns`], it waits until the Services are known.
+async fn start_proxy(
     options: Arc<Options>,
     node_name: String,
     caches: Caches,
@@ -104,15 +110,12 @@ async fn start_services(
         cluster_ranges: options.network.cluster_cidr.clone(),
         node_services: Vec::from_iter(dns_listener(&options).map(|listener| (dns_service(), listener))),
     };
-    let proxy = async {
-        if options.network.disable_kube_proxy { Ok(()) } else { proxy::start(config, &caches, &monitor, &tasks).await }
-    };
-    tokio::try_join!(proxy, start_dns(&options, &caches, &tasks)).map(drop)
+    if options.network.disable_kube_proxy { Ok(()) } else { proxy::start(config, &caches, &monitor, &tasks).await }
 }
 
-async fn start_dns(options: &Options, caches: &Caches, tasks: &Tasks) -> anyhow::Result<()> {
+async fn start_dns(options: Arc<Options>, caches: Caches, tasks: Tasks) -> anyhow::Result<()> {
     let (keeper, network) = (crate::appliance::keeper(), &options.network);
-    let Some(address) = dns_listener(options) else {
+    let Some(address) = dns_listener(&options) else {
         keeper.release(&[dns::PORT]);
         return Ok(());
     };
@@ -129,7 +132,7 @@ async fn start_dns(options: &Options, caches: &Caches, tasks: &Tasks) -> anyhow:
         stub_domains,
         hosts: network.dns_host.clone(),
     };
-    dns::start(config, keeper, caches, tasks).await
+    dns::start(config, keeper, &caches, &tasks).await
 }
 
 /// The Service only holds the address. Each node's proxy sends it to that node's own DNS server.

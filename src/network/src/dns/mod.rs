@@ -50,7 +50,7 @@ pub async fn start(config: Config, keeper: &Keeper, caches: &Caches, tasks: &Tas
     let answers = Arc::new(Answers::new(config, zone)?);
     let for_udp = answers.clone();
     tasks.spawn("dns", move || udp::serve(for_udp.clone(), udp.clone()));
-    tasks.spawn("dns", move || serve_tcp(answers.clone(), tcp.clone()));
+    tasks.spawn("dns-tcp", move || serve_tcp(answers.clone(), tcp.clone()));
     Ok(())
 }
 

@@ -21,6 +21,8 @@ use crate::access::Attributes;
 use crate::access::authentication::user_info;
 use crate::audit::{Level, Stage, Trail};
 
+const MAX_RECORDED_ANSWER: usize = 16 << 20;
+
 const MAX_HEADER_SHOWN: usize = 1024;
 
 pub(super) struct Audited {
@@ -128,7 +130,10 @@ impl Audited {
         if !wants_object && !is_failure {
             return Response::from_parts(head, body);
         }
-        let bytes = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();
+        let bytes = match read_if_small(body).await {
+            Ok(bytes) => bytes,
+            Err(body) => return Response::from_parts(head, body),
+        };
         let object = encoding(&head.headers).decode(&bytes, self.response_schema).unwrap_or_default();
         if object["kind"] == "Status" {
             for field in ["status", "message", "reason", "details"] {
@@ -151,6 +156,18 @@ impl Audited {
             self.trail.attach("requestObject", object);
         }
     }
+}
+
+/// Otherwise gives back all of it, unread. An aggregated server's answer may have any size.
+async fn read_if_small(body: Body) -> Result<Vec<u8>, Body> {
+    let (mut rest, mut bytes) = (body.into_data_stream(), Vec::new());
+    while let Some(next) = rest.next().await {
+        match next {
+            Ok(chunk) if bytes.len() + chunk.len() <= MAX_RECORDED_ANSWER => bytes.extend(chunk),
+            next => return Err(Body::from_stream(futures::stream::iter([Ok(bytes.into()), next]).chain(rest))),
+        }
+    }
+    Ok(bytes)
 }
 
 /// Makes `body` keep a copy of what is read from it. A refused request's body is never read.

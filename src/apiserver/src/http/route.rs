@@ -46,8 +46,9 @@ impl Route {
         (attributes.resource, attributes.name, attributes.subresource) = (part(0), part(1), part(2));
         (attributes.group, attributes.version, attributes.namespace) =
             (decode(group), decode(version), decode(namespace));
-        // With an escaped slash, the request would be authorised in one group and act on another.
-        if attributes.group.contains('/') || attributes.version.contains('/') {
+        // With an escaped slash, the request would be authorised for one thing and act on another.
+        let Attributes { group: own_group, version: own_version, resource, subresource, .. } = &attributes;
+        if [own_group, own_version, resource, subresource].iter().any(|part| part.contains('/')) {
             return Err(Status::no_such_path());
         }
         if let Some(problem) =
@@ -126,7 +127,7 @@ impl Route {
 fn an_escaped_slash_cannot_name_another_group() {
     let served = |path| Route::parse(&Method::GET, path, &Query::parse("")).map(|route| route.api_version);
     assert_eq!(served("/apis/apps/v1/deployments"), Ok("apps/v1".into()));
-    for path in ["/api/apps%2Fv1/deployments", "/apis/%2F/v1/namespaces/default/pods/web/exec"] {
+    for path in ["/api/apps%2Fv1/deployments", "/api/v1/pods%2Flog", "/apis/%2F/v1/namespaces/default/pods/web/exec"] {
         assert_eq!(served(path), Err(Status::no_such_path()), "{path}");
     }
 }

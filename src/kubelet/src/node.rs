@@ -119,6 +119,17 @@ pub async fn keep_alive(kubelet: Arc<Kubelet>) -> anyhow::Result<()> {
 
 /// With no `images`, those that are listed stay.
 pub async fn report(kubelet: &Kubelet, images: Option<Value>) -> Result<Arc<Object>, Status> {
+    const RETRIES: usize = 20;
+    for _ in 0..RETRIES {
+        match try_report(kubelet, images.as_ref()).await {
+            Err(error) if error.is_conflict() => {}
+            outcome => return outcome,
+        }
+    }
+    try_report(kubelet, images.as_ref()).await
+}
+
+async fn try_report(kubelet: &Kubelet, images: Option<&Value>) -> Result<Arc<Object>, Status> {
     let problem = kubelet.runtime.problem().await;
     let request = match kubelet.fetch_node().await {
         Err(error) if error.is_not_found() && kubelet.config.creates_node => {
@@ -133,17 +144,14 @@ pub async fn report(kubelet: &Kubelet, images: Option<Value>) -> Result<Arc<Obje
             update_status(kubelet, problem, &mut after["status"]);
             images
                 .into_iter()
-                .for_each(|all| after["status"].put("images", json!((!all.items().is_empty()).then_some(&all))));
+                .for_each(|all| after["status"].put("images", json!((!all.items().is_empty()).then_some(all))));
             if after == before {
                 return Ok(node);
             }
             Request::update(Node::resource(), after).at("status")
         }
     };
-    match kubelet.client.call(request).await {
-        Err(error) if error.is_conflict() => Box::pin(report(kubelet, None)).await,
-        written => written.inspect(|node| *kubelet.node.lock() = View::of(node)),
-    }
+    kubelet.client.call(request).await.inspect(|node| *kubelet.node.lock() = View::of(node))
 }
 
 fn new_node(kubelet: &Kubelet, problem: Option<String>) -> Value {
@@ -206,7 +214,7 @@ fn set_condition(status: &mut Value, [kind, state, reason, message]: [&str; 4]) 
         "lastHeartbeatTime": now, "lastTransitionTime": now,
     });
     match status.items_mut("conditions").iter_mut().find(|old| old["type"] == kind) {
-        Some(old) if old["status"] == state => {}
+        Some(old) if old["status"] == state => (old["reason"], old["message"]) = (reason.into(), message.into()),
         Some(old) => *old = changed,
         None => status.push("conditions", changed),
     }

@@ -122,7 +122,7 @@ impl Builtin {
         sandbox.filter(|sandbox| sandbox.state.borrow().runs(container)).context("the container is not running")
     }
 
-    fn spawn_supervisor(&self, folder: &Path, setup: &Setup) -> anyhow::Result<u32> {
+    fn spawn_supervisor(&self, folder: &Path, setup: &Setup) -> anyhow::Result<tokio::process::Child> {
         let (_open, socket) = files::socket_path(folder, SOCKET)?;
         files::optional(fs::remove_file(&socket))?;
         // The socket listens before the supervisor runs, so a request needs no retry.
@@ -130,10 +130,7 @@ impl Builtin {
         let mut command = tokio::process::Command::from(self.binary.command(supervisor::NAME));
         // The supervisor changes folder itself: with `current_dir` a static binary would fork this large process.
         command.arg(folder).arg(serde_json::to_string(setup)?).env_clear();
-        let mut child = command.stdin(listener).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-        let pid = child.id().context("the supervisor ended at once")?;
-        tokio::spawn(async move { child.wait().await });
-        Ok(pid)
+        Ok(command.stdin(listener).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?)
     }
 
     /// A pod keeps its range of ids for as long as it exists, since its files have them.
@@ -170,9 +167,13 @@ impl Builtin {
         let place =
             spawn_blocking(move || cgroups::SupervisorPlace::prepare(&pod_cgroup, SUPERVISORS_CGROUP)).await??;
         let setup = Setup { first_id: sandbox.record().first_id, holder_cgroup, config: config.clone() };
-        let supervisor = self.spawn_supervisor(folder, &setup)?;
+        let mut child = self.spawn_supervisor(folder, &setup)?;
+        let supervisor = child.id().context("the supervisor ended at once")?;
         let moved = spawn_blocking(move || place.admit(supervisor));
-        sandbox.follow().await?;
+        // Until it has answered no record names it, so nothing else would end it.
+        let followed = sandbox.follow().await.inspect_err(|_| _ = child.start_kill());
+        tokio::spawn(async move { child.wait().await });
+        followed?;
         if !host_network {
             let namespace = format!("/proc/{supervisor}/ns/net");
             let addresses = self.network.attach(&guest, Path::new(&namespace)).await?;

@@ -116,7 +116,9 @@ impl Metrics {
             return Err(Status::new(405, "MethodNotAllowed", "metrics cannot be watched; list them again"));
         }
         let fields = parameter("fieldSelector");
-        if let Some(other) = fields.split(',').find(|term| !term.is_empty() && !term.starts_with("metadata.name")) {
+        let is_known =
+            |term: &str| matches!(term.split(['=', '!']).next(), Some("metadata.name" | "metadata.namespace"));
+        if let Some(other) = fields.split(',').find(|term| !term.is_empty() && !is_known(term)) {
             return Err(Status::bad_request(format!(
                 "cannot select by {other:?}; use metadata.name or metadata.namespace"
             )));

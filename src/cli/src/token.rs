@@ -61,8 +61,9 @@ pub enum Command {
 }
 
 fn seconds(text: &str) -> Result<i64, &'static str> {
-    let parsed =
-        (text == "0").then_some(0).or_else(|| text.parse::<time::SignedDuration>().ok().map(|it| it.as_secs()));
+    // Rounding down would make a short life an endless one.
+    let rounded_up = |life: time::SignedDuration| life.as_secs().saturating_add(life.subsec_nanos().signum().into());
+    let parsed = (text == "0").then_some(0).or_else(|| text.parse().ok().map(rounded_up));
     parsed.filter(|seconds| (0..=1 << 32).contains(seconds)).ok_or("write a duration such as 2h, or 0")
 }
 
@@ -164,4 +165,9 @@ fn list(all: &[Value], as_json: bool) -> anyhow::Result<String> {
     };
     let table = columns([row(&["ID", "EXPIRES", "DESCRIPTION"])].into_iter().chain(all.iter().map(cells)));
     Ok(if as_json { serde_json::to_string_pretty(all)? + "\n" } else { table })
+}
+
+#[test]
+fn only_a_life_of_zero_is_endless() {
+    assert_eq!(["0", "500ms", "2h", "-1ms"].map(|text| seconds(text).ok()), [Some(0), Some(1), Some(7200), None]);
 }

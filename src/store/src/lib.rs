@@ -71,7 +71,7 @@ pub struct Write {
 /// Orders writes, keeps them, and publishes them to the [`Mirror`] in the order of their revisions.
 #[async_trait::async_trait]
 pub trait Backend: Send + Sync {
-    /// The write is in the mirror when this returns.
+    /// The write is in the mirror when this returns, unless this server lags behind a shared store.
     async fn commit(&self, write: Write) -> Result<Arc<Object>, Error>;
 
     /// Returns once the mirror holds every write that any server has acknowledged.

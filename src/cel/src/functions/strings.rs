@@ -66,7 +66,9 @@ pub fn call<'a>(name: &str, arguments: &[Val<'a>], budget: &Budget) -> Answer<'a
         ("split", [Str(mark)] | [Str(mark), Int(_)]) => {
             budget.spend(text.matches(&**mark).take(limit()).count())?;
             if mark.is_empty() {
-                text.chars().map(|next| next.to_string().into()).collect()
+                let starts = Vec::from_iter(text.char_indices().map(|(at, _)| at).take(limit()));
+                let ends = starts.iter().copied().skip(1).chain([text.len()]);
+                starts.iter().zip(ends).map(|(start, end)| owned(&text[*start..end])).collect()
             } else {
                 text.splitn(limit(), &**mark).map(owned).collect()
             }
@@ -105,6 +107,7 @@ fn format(template: &str, values: &Val, budget: &Budget) -> Result<String, Strin
         let whole = match value {
             Val::Int(number) => Some(i128::from(number)),
             Val::Uint(number) => Some(number.into()),
+            Val::Bool(flag) if verb == "b" => Some(flag.into()),
             _ => None,
         };
         let piece = match (verb, whole, value.as_double()) {

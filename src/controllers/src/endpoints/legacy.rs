@@ -40,7 +40,9 @@ impl Controller for LegacyEndpoints {
             let is_ours = |it: &Object| it.meta.labels.get(MANAGED_BY.0).is_some_and(|own| own == MANAGED_BY.1);
             let stale = stored
                 .filter(|it| it.meta.deleted.is_none() && (is_ours(it) || snapshot.recall::<HadService>().is_some()));
-            return Plan::of(stale.map(|it| Request::delete(endpoints(), &it.meta, DeleteOptions::default())));
+            // The memo must outlast a deletion that fails.
+            let delete = |it: Arc<Object>| Request::delete(endpoints(), &it.meta, DeleteOptions::default());
+            return stale.map_or_else(Plan::default, |it| Plan::of([delete(it)]).remembering(HadService));
         };
         let edit = |object: &mut Value| {
             let ((subsets, is_truncated), mut labels) = (subsets(&service, snapshot), labels_of(&service));

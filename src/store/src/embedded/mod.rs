@@ -143,7 +143,7 @@ impl Shared {
 
     fn run(&self, mut disk: Disk) -> Result<(), Error> {
         let mut state = self.state.lock();
-        while !(state.closing && state.waiting.is_empty()) {
+        while !(state.closing && state.waiting.is_empty() && state.rotation.is_none()) {
             if let Some(reply) = state.rotation.take() {
                 let outcome = MutexGuard::unlocked(&mut state, || disk.rotate_key(&self.mirror.everything().1));
                 state.encryption_key = disk.encryption_key();
@@ -289,7 +289,10 @@ impl Backend for Embedded {
 
     async fn rotate_key(&self) -> Result<(), Error> {
         let (reply, answer) = oneshot::channel();
-        self.shared.state.lock().rotation = Some(reply);
+        match &mut *self.shared.state.lock() {
+            state if state.closing => return Err(Error::Closed),
+            state => state.rotation = Some(reply),
+        }
         self.shared.work.notify_one();
         answer.await.map_err(|_| Error::Storage("another rotation took this one's place".into()))?
     }

@@ -45,6 +45,7 @@ def parse_options() -> argparse.Namespace:
         ("--watchers", 1000, whole_number(most=9000), "watchers: how many"),
         ("--full", 250, whole_number(most=250), "full-node: its pods"),
         ("--burst", 10_000, whole_number(), "burst: its objects"),
+        ("--after-burst", 120, whole_number(), "burst: seconds from its end until memory is read again"),
         ("--image-mb", 500, whole_number(most=10_000), "pull: the image's unpacked size"),
         ("--scheduled", 1000, whole_number(most=1099), "scheduler: its pods; Coracle also gets ten times that"),
         ("--services", 1000, whole_number(), "network: Services beside the one that changes"),

@@ -117,11 +117,11 @@ def burst(system: System, options: Namespace) -> list[Figure]:
         system.load("bench_objects.py", "add", options.burst)
         during = system.memory_mib()
         system.load("bench_objects.py", "delete", options.burst)
-        time.sleep(options.window)
+        time.sleep(options.after_burst)
         return [
             Figure("memory before a burst, MiB", before),
             Figure(f"memory in a burst of {options.burst:,} objects, MiB", during),
-            Figure(f"memory {options.window} s after their deletion, MiB", system.memory_mib()),
+            Figure(f"memory {options.after_burst} s after their deletion, MiB", system.memory_mib()),
         ]
 
 

@@ -24,22 +24,31 @@ pub fn check_node_support() -> anyhow::Result<()> {
 
 /// It lasts while the file is open.
 pub fn lock_data_folder(folder: &std::path::Path) -> anyhow::Result<File> {
-    let opened = files::create_folder(folder, 0o700).and_then(|()| files::try_lock(&folder.join("lock")));
+    let lock = || once_released(|| files::try_lock(&folder.join("lock")), |held| matches!(held, Ok(None)));
+    let opened = files::create_folder(folder, 0o700).and_then(|()| lock());
     let held = opened.context("cannot use the data folder; run with sudo, or choose another with --data-dir")?;
     held.with_context(|| {
         format!("another server is using {}; stop it, or choose another folder with --data-dir", folder.display())
     })
 }
 
-/// A process that the last server had just forked holds the port until it has started its own program.
 fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    once_released(
+        || TcpListener::bind(address),
+        |bound| bound.as_ref().is_err_and(|it| it.kind() == ErrorKind::AddrInUse),
+    )
+}
+
+/// Tries for two seconds. A process that the last server had just forked holds that server's port and lock until it has
+/// started its own program.
+fn once_released<T>(take: impl Fn() -> T, is_held: impl Fn(&T) -> bool) -> T {
     for _ in 0..100 {
-        match TcpListener::bind(address) {
-            Err(error) if error.kind() == ErrorKind::AddrInUse => std::thread::sleep(Duration::from_millis(20)),
+        match take() {
+            outcome if is_held(&outcome) => std::thread::sleep(Duration::from_millis(20)),
             outcome => return outcome,
         }
     }
-    TcpListener::bind(address)
+    take()
 }
 
 /// Takes the data folder and the API's port. The folder is made last, so that a refusal leaves nothing behind.
@@ -78,4 +87,16 @@ pub fn prepare_process(options: &Options) -> anyhow::Result<()> {
     options.logs.start()?;
     options.notes.iter().for_each(|note| tracing::warn!("{note}"));
     Ok(())
+}
+
+#[test]
+fn a_lock_that_is_held_for_a_moment_is_waited_for() {
+    let folder = tempfile::tempdir().unwrap();
+    let inherited = lock_data_folder(folder.path()).unwrap();
+    assert!(lock_data_folder(folder.path()).is_err());
+    std::thread::spawn(|| {
+        std::thread::sleep(Duration::from_millis(50));
+        drop(inherited);
+    });
+    lock_data_folder(folder.path()).unwrap();
 }

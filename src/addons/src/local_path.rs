@@ -8,7 +8,7 @@ use anyhow::{Context, ensure};
 use coracle_api::access::OrEmpty;
 use coracle_api::types::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use coracle_api::types::storage::v1::StorageClass;
-use coracle_api::volume::SELECTED_NODE;
+use coracle_api::volume::{ASKED_OF, PROVISIONED_BY, SELECTED_NODE};
 use coracle_api::{Key, Typed, View};
 use coracle_client::{Caches, Client, DeleteOptions, Event, Recorder, Request};
 use coracle_host::tasks::Tasks;
@@ -16,8 +16,6 @@ use serde_json::json;
 
 /// k3s's, so that its users' own classes work.
 const PROVISIONER: &str = "rancher.io/local-path";
-const ASKED_OF: &str = "volume.kubernetes.io/storage-provisioner";
-const MADE_BY: &str = "pv.kubernetes.io/provisioned-by";
 const MADE_ON: &str = "local.path.provisioner/selected-node";
 const RETRY: Duration = Duration::from_secs(15);
 
@@ -101,7 +99,7 @@ impl LocalPath {
     fn is_due_for_deletion(&self, volume: &PersistentVolume) -> bool {
         let says =
             |name: &str, value: &str| volume.metadata.annotations.or_empty().get(name).is_some_and(|own| own == value);
-        says(MADE_BY, PROVISIONER)
+        says(PROVISIONED_BY, PROVISIONER)
             && volume.status.or_empty().phase.or_empty() == "Released"
             && volume.spec.or_empty().persistent_volume_reclaim_policy.or_empty() == "Delete"
     }
@@ -132,7 +130,7 @@ impl LocalPath {
         let path = self.folders.make(node, &format!("{name}_{}_{}", key.namespace, key.name)).await?;
         let term = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}]});
         let volume = json!({
-            "metadata": {"name": name, "annotations": {MADE_BY: PROVISIONER, MADE_ON: node}},
+            "metadata": {"name": name, "annotations": {PROVISIONED_BY: PROVISIONER, MADE_ON: node}},
             "spec": {
                 "local": {"path": path}, "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
                 "capacity": {"storage": spec.resources.or_empty().requests.or_empty().get("storage").map(|amount| &amount.0)},

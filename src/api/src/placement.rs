@@ -7,6 +7,8 @@ use crate::pod::is_sidecar;
 use crate::types::core::v1::{ContainerPort, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, PodSpec};
 use crate::{LabelSelector, Labels, Meta};
 
+pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+
 /// An empty term matches no node.
 pub fn matches_term(term: &NodeSelectorTerm, node: &Meta) -> bool {
     let all_hold = |requirements: &[NodeSelectorRequirement], labels: &Labels| {

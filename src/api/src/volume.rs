@@ -15,6 +15,10 @@ pub const BOUND: &str = "pv.kubernetes.io/bind-completed";
 pub const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
 /// On a claim, the node for which its volume is to be made.
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+/// On a claim, who is asked to make its volume.
+pub const ASKED_OF: &str = "volume.kubernetes.io/storage-provisioner";
+/// On a volume, who made it.
+pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 /// The provisioner of a class whose volumes are all made by hand.
 pub const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
 
@@ -25,9 +29,9 @@ pub fn annotation<'a>(metadata: &'a ObjectMeta, name: &str) -> Option<&'a str> {
 }
 
 /// The name of the claim behind one of a pod's volumes.
-pub fn claim_name(pod: &Meta, volume: &Volume) -> Option<String> {
+pub fn claim_name(pod: &str, volume: &Volume) -> Option<String> {
     let named = volume.persistent_volume_claim.as_ref().map(|source| source.claim_name.clone());
-    named.or_else(|| volume.ephemeral.as_ref().map(|_| format!("{}-{}", pod.key.name, volume.name)))
+    named.or_else(|| volume.ephemeral.as_ref().map(|_| format!("{pod}-{}", volume.name)))
 }
 
 pub fn class_name(claim: &PersistentVolumeClaim) -> &str {

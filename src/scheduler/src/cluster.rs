@@ -107,7 +107,7 @@ impl Resident {
             nominal,
             priority: spec.priority.unwrap_or(0),
             terms: affinity::terms(&pod),
-            claims: spec.volumes.or_empty().iter().filter_map(|it| volume::claim_name(meta, it)).collect(),
+            claims: spec.volumes.or_empty().iter().filter_map(|it| volume::claim_name(&meta.key.name, it)).collect(),
             has_host_ports,
             likeness: BuildHasherDefault::<DefaultHasher>::new().hash_one((
                 &meta.key.namespace,

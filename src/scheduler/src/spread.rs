@@ -13,7 +13,7 @@ use crate::cluster::{Candidate, Resident};
 use crate::fit::{self, Verdict, require, require_room};
 
 /// For the pods of a Service or a controller that have no constraints: a topology and its skew.
-const DEFAULTS: [(&str, i32); 2] = [("kubernetes.io/hostname", 3), ("topology.kubernetes.io/zone", 5)];
+const DEFAULTS: [(&str, i32); 2] = [("kubernetes.io/hostname", 3), (coracle_api::placement::ZONE_LABEL, 5)];
 
 struct Constraint {
     topology: String,

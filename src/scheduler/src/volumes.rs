@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use crate::cluster::{Candidate, Resident};
 use crate::fit::{self, Verdict, require, require_room};
 
-const ZONE_LABELS: [&str; 2] = ["topology.kubernetes.io/zone", "topology.kubernetes.io/region"];
+const ZONE_LABELS: [&str; 2] = [coracle_api::placement::ZONE_LABEL, "topology.kubernetes.io/region"];
 
 type Volume = View<PersistentVolume>;
 
@@ -69,7 +69,9 @@ impl<'a> Storage<'a> {
             Self { snapshot, own, bound: Vec::new(), unbound: Vec::new(), rivals: Vec::new(), is_contested: false };
         let (pod, mut seen) = (own.pod.meta(), HashSet::new());
         for source in own.pod.spec.or_empty().volumes.or_empty() {
-            let Some(name) = volume::claim_name(pod, source).filter(|name| seen.insert(name.clone())) else { continue };
+            let Some(name) = volume::claim_name(&pod.key.name, source).filter(|name| seen.insert(name.clone())) else {
+                continue;
+            };
             let claim = usable_claim(own, &name, source.ephemeral.is_some(), snapshot)?;
             let spec = claim.spec.or_empty();
             if spec.access_modes.or_empty().iter().any(|mode| mode == "ReadWriteOncePod") {

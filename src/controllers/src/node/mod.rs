@@ -9,10 +9,9 @@ pub mod taints;
 mod tests;
 
 use coracle_api::access::OrEmpty;
+pub use coracle_api::placement::ZONE_LABEL;
 use coracle_api::types::core::v1::{Node, NodeCondition, Taint};
 use coracle_api::{Change, View};
-
-pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 
 pub fn condition<'a>(node: &'a Node, kind: &str) -> Option<&'a NodeCondition> {
     node.status.or_empty().conditions.or_empty().iter().find(|own| own.type_ == kind)

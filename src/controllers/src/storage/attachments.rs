@@ -51,11 +51,9 @@ impl Round<'_> {
             self.snapshot.list::<Pod>(claim.namespace.or_empty()).into_iter().filter(|pod| !pod::is_finished(pod))
         {
             let spec = pod.spec.or_empty();
-            let uses_it = spec
-                .volumes
-                .or_empty()
-                .iter()
-                .any(|it| volume::claim_name(pod.meta(), it).is_some_and(|name| name == claim.name.or_empty()));
+            let uses_it = spec.volumes.or_empty().iter().any(|it| {
+                volume::claim_name(&pod.meta().key.name, it).is_some_and(|name| name == claim.name.or_empty())
+            });
             if let Some(node) = spec.node_name.clone().filter(|_| uses_it) {
                 by_node.entry(node).or_default().push(pod);
             }
@@ -163,7 +161,12 @@ impl Controller for Attachments {
 
     fn wakes(&self, resource: &Arc<Resource>, change: &Change, snapshot: &Snapshot) -> Vec<Key> {
         let has_claims = |pod: View<Pod>| {
-            pod.spec.or_empty().volumes.or_empty().iter().any(|it| volume::claim_name(pod.meta(), it).is_some())
+            pod.spec
+                .or_empty()
+                .volumes
+                .or_empty()
+                .iter()
+                .any(|it| volume::claim_name(&pod.meta().key.name, it).is_some())
         };
         let matters = match resource.kind.as_str() {
             "Pod" => View::of(&change.object).is_some_and(has_claims),

@@ -14,8 +14,7 @@ use coracle_client::driver::{Controller, Plan};
 use coracle_client::{Event, Request, Snapshot};
 use serde_json::{Value, json};
 
-const PROVISIONER: [&str; 2] =
-    ["volume.kubernetes.io/storage-provisioner", "volume.beta.kubernetes.io/storage-provisioner"];
+const PROVISIONER: [&str; 2] = [volume::ASKED_OF, "volume.beta.kubernetes.io/storage-provisioner"];
 const DEFAULT_CLASS: [&str; 2] =
     ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];
 

@@ -42,7 +42,7 @@ impl Controller for EphemeralClaims {
         let volumes = pod.spec.or_empty().volumes.or_empty().iter().zip(value["spec"]["volumes"].items());
         Plan::of(volumes.filter_map(|(volume, raw)| {
             let (template, name) =
-                (&raw.get("ephemeral")?["volumeClaimTemplate"], volume::claim_name(pod.meta(), volume)?);
+                (&raw.get("ephemeral")?["volumeClaimTemplate"], volume::claim_name(&pod.meta().key.name, volume)?);
             let metadata = json!({
                 "name": name, "namespace": *key.namespace, "ownerReferences": [ownership::controller_reference(&pod)],
                 "labels": template["metadata"]["labels"], "annotations": template["metadata"]["annotations"],

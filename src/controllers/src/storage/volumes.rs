@@ -6,13 +6,11 @@ use coracle_api::access::OrEmpty;
 use coracle_api::json::Json;
 use coracle_api::time::Timestamp;
 use coracle_api::types::core::v1::{PersistentVolume, PersistentVolumeClaim};
-use coracle_api::volume::{self, BOUND_BY_CONTROLLER, annotation};
+use coracle_api::volume::{self, BOUND_BY_CONTROLLER, PROVISIONED_BY, annotation};
 use coracle_api::{Change, Key, Resource, Typed, View};
 use coracle_client::driver::{Controller, Plan, Step};
 use coracle_client::{Event, Request, Snapshot};
 use serde_json::json;
-
-const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 
 pub struct Volumes;
 

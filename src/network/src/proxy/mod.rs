@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use coracle_api::access::OrEmpty;
 use coracle_api::json::Json;
+use coracle_api::placement::ZONE_LABEL;
 use coracle_api::types::core::v1::{Node, Service};
 use coracle_api::types::discovery::v1::EndpointSlice;
 use coracle_api::{Change, Key, Resource, Typed, View};
@@ -31,7 +32,6 @@ use crate::{Family, service_of};
 
 const HEALTH_PORT: u16 = 10256;
 const METRICS_PORT: u16 = 10249;
-const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 const LEAVING_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 
 pub struct Config {

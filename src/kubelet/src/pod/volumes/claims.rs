@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use coracle_api::access::OrEmpty;
 use coracle_api::json::Json;
-use coracle_api::types::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod, Volume};
+use coracle_api::types::core::v1::{PersistentVolume, PersistentVolumeClaim, Volume};
 use coracle_api::volume::Claim;
 use coracle_api::{Key, Typed, View, placement};
 use coracle_client::{Request, Verb};
@@ -18,11 +18,6 @@ use crate::pod::sources::Sources;
 const GROUP_ANNOTATION: &str = "pv.beta.kubernetes.io/gid";
 /// The fields of a PersistentVolume's spec that are objects, but no source.
 const NOT_SOURCES: [&str; 3] = ["capacity", "claimRef", "nodeAffinity"];
-
-pub fn name(pod: &Pod, volume: &Volume) -> Option<String> {
-    let generated = volume.ephemeral.as_ref().map(|_| format!("{}-{}", pod.metadata.name.or_empty(), volume.name));
-    generated.or(volume.persistent_volume_claim.as_ref().map(|source| source.claim_name.clone()))
-}
 
 async fn bound_volume(
     sources: &Sources<'_>,

@@ -191,7 +191,7 @@ pub async fn set_up_inline(
 /// That of the containers which mount the claim.
 fn labelling(sources: &Sources<'_>, description: &Value, Persistent { claim, volume, .. }: &Persistent) -> Labelling {
     let (pod, spec) = (sources.pod, sources.pod.spec.or_empty());
-    let is_it = |own: &&_| volume::claim_name(pod.meta(), own).as_deref() == Some(&claim.meta().key.name);
+    let is_it = |own: &&_| volume::claim_name(&pod.meta().key.name, own).as_deref() == Some(&claim.meta().key.name);
     let names = Vec::from_iter(spec.volumes.or_empty().iter().filter(is_it).map(|own| &own.name));
     let user = containers::planned(pod)
         .find(|it| it.volume_mounts.or_empty().iter().any(|mount| names.contains(&&mount.name)));

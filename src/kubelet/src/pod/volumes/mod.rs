@@ -148,7 +148,7 @@ impl Volumes {
                 keeps_labels: true,
                 ..Ready::default()
             });
-        } else if let Some(claim) = claims::name(sources.pod, volume) {
+        } else if let Some(claim) = coracle_api::volume::claim_name(&sources.pod.meta().key.name, volume) {
             return Box::pin(claims::set_up(sources, volume, &claim, path, group, is_running)).await;
         } else if let Some(source) = &volume.csi {
             return Box::pin(csi::set_up_inline(sources, &volume.name, source, group, is_running)).await;
@@ -269,7 +269,10 @@ async fn watch_sources(sources: &Sources<'_>) -> anyhow::Result<SelectAll<Change
     let (namespace, mut wanted) = (&sources.pod.meta().key.namespace, BTreeSet::new());
     let named = |name: &str| format!("metadata.namespace={namespace},metadata.name={}", FieldSelector::escape(name));
     for volume in sources.pod.spec.or_empty().volumes.or_empty() {
-        wanted.extend(claims::name(sources.pod, volume).map(|claim| ("v1", "persistentvolumeclaims", named(&claim))));
+        wanted.extend(
+            coracle_api::volume::claim_name(&sources.pod.meta().key.name, volume)
+                .map(|claim| ("v1", "persistentvolumeclaims", named(&claim))),
+        );
         for projection in content::projections(volume).into_iter().flat_map(|(all, _)| all) {
             wanted.extend(projection.config_map.map(|map| ("v1", "configmaps", named(&map.name))));
             wanted.extend(projection.secret.map(|secret| ("v1", "secrets", named(&secret.name))));

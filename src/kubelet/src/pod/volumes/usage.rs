@@ -24,7 +24,8 @@ impl Kubelet {
     pub fn volume_usage(&self, pod: &Pod) -> Vec<VolumeUsage> {
         let files = Files::of(&self.config, pod.metadata.uid.or_empty());
         let measure = |volume: &coracle_api::types::core::v1::Volume| {
-            let (path, claim) = (files.volume(&volume.name), super::claims::name(pod, volume));
+            let (path, claim) =
+                (files.volume(&volume.name), coracle_api::volume::claim_name(pod.metadata.name.or_empty(), volume));
             let is_own_file_system = path.metadata().ok()?.dev() != path.parent()?.metadata().ok()?.dev();
             let space = machine::space(&path);
             let used = if is_own_file_system || claim.is_some() { space.used() } else { files::disk_usage(&path) };

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::pods::{create, script, start, status};
-use crate::support::{Cluster, eventually, foreign, images};
+use crate::support::{Cluster, eventually, images};
 
 #[test]
 fn exec_carries_input_output_terminals_and_exit_codes() {
@@ -70,7 +70,8 @@ fn exits_follow_the_restart_policy() {
         json!({"restartPolicy": "OnFailure"}),
     );
     create(&cluster, "absent", json!({"command": ["no-such-program"]}), json!({"restartPolicy": "Never"}));
-    let mut greedy = script("dd if=/dev/zero of=/dev/null bs=200M count=1");
+    // containerd begins to listen for the kernel's notice only after the start.
+    let mut greedy = script("sleep 5; dd if=/dev/zero of=/dev/null bs=200M count=1");
     greedy["resources"] = json!({"limits": {"memory": "32Mi"}});
     create(&cluster, "greedy", greedy, json!({"restartPolicy": "Never"}));
 
@@ -86,9 +87,7 @@ fn exits_follow_the_restart_policy() {
     assert_eq!(cluster.kubectl("logs --previous crashing"), "attempt");
     assert_eq!(status(&cluster, "absent", "/state/terminated/reason"), "StartError");
     let killed = status(&cluster, "greedy", "/state/terminated");
-    assert_eq!(killed["exitCode"], 137);
-    // containerd misses the kernel's notice when the process ends first.
-    assert!(killed["reason"] == "OOMKilled" || foreign::is_on_containerd(), "{killed}");
+    assert!(killed["exitCode"] == 137 && killed["reason"] == "OOMKilled", "{killed}");
 }
 
 #[test]

@@ -28,7 +28,7 @@ fn test_is(part: &str) -> bool {
     std::thread::current().name().unwrap().contains(part)
 }
 
-pub fn is_on_containerd() -> bool {
+fn is_on_containerd() -> bool {
     test_is("on_containerd")
 }
 

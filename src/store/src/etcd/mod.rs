@@ -65,6 +65,11 @@ impl Backend for Shared {
             return Err(Error::Closed);
         }
         let (collection, object) = (&*write.collection, write.draft.clone().stamp(0));
+        let is_expected = || mirror.get(collection, &object.meta.key).map(|now| now.meta.revision) == write.expected;
+        // A mirror that lags may still hold what another server has deleted.
+        if !is_expected() {
+            self.catch_up().await?;
+        }
         let (key, before) = (layout::key(collection, &object.meta.key), mirror.get(collection, &object.meta.key));
         let is_current = before.as_ref().map(|before| before.meta.revision) == write.expected;
         let held = before.map_or(Vec::new(), |before| layout::port_keys(collection, &before));
@@ -89,10 +94,7 @@ impl Backend for Shared {
         }
         // Losers hear of it only now, so that their next read sees the winner.
         self.catch_up().await?;
-        if is_current
-            && mirror.get(collection, &object.meta.key).map(|now| now.meta.revision) == write.expected
-            && !wanted.is_empty()
-        {
+        if is_current && is_expected() && !wanted.is_empty() {
             return Err(Error::Storage("another server has just handed out that node port; try again".into()));
         }
         Err(Error::Conflict)

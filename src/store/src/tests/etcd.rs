@@ -107,3 +107,19 @@ fn a_server_that_missed_compacted_changes_loads_everything_and_its_watchers_expi
         assert_eq!(contents(&late, Range::default()), ["a=2", "b=1"]);
     });
 }
+
+#[test]
+fn a_server_that_lags_can_create_what_another_has_deleted() {
+    with_etcd(async |server| {
+        let (asleep, other) =
+            (tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap(), server.open().await);
+        set(&other, "a", 1).await;
+        let late = coracle_host::helper::on_own_thread(|| asleep.block_on(server.open()));
+        set_with(&other, "a", 1, |write| write.delete = true).await;
+        coracle_host::helper::on_own_thread(|| {
+            asleep.block_on(late.backend.commit(write("a", 2, None))).unwrap();
+            drop(asleep);
+        });
+        assert_eq!(contents(&late, Range::default()), ["a=2"]);
+    });
+}

@@ -57,13 +57,15 @@ def main(reliable, *addresses):
     done.set()
     for writer in writers:
         writer.join()
-    items = connect(reliable).list_namespaced_config_map("default", label_selector="steady").items
-    items.sort(key=lambda item: int(item.metadata.resource_version))
+    listing = connect(reliable).list_namespaced_config_map("default", label_selector="steady")
+    items = sorted(listing.items, key=lambda item: int(item.metadata.resource_version))
     stored = [f"{item.metadata.name}@{item.metadata.resource_version}" for item in items]
     deadline = time.monotonic() + 60
     while stored[-1] not in watched and time.monotonic() < deadline:
         time.sleep(0.1)
-    print(json.dumps({"acknowledged": acknowledged, "watched": watched, "stored": stored}))
+    # A write whose client has given up may be made after the list.
+    until_list = [write for write in watched if int(write.split("@")[1]) <= int(listing.metadata.resource_version)]
+    print(json.dumps({"acknowledged": acknowledged, "watched": until_list, "stored": stored}))
 
 
 main(*sys.argv[1:])

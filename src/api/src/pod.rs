@@ -2,18 +2,29 @@
 
 use std::collections::BTreeMap;
 
+use serde_json::{Value, json};
+
 use crate::Quantity;
 use crate::access::OrEmpty;
+use crate::time::{self, Timestamp};
 use crate::types::core::v1::{Container, Pod, PodCondition, PodResourceClaim, PodSpec, Taint, Toleration};
 
 /// On a ResourceClaim while the scheduler's allocation stands.
 pub const CLAIM_FINALIZER: &str = "resource.kubernetes.io/delete-protection";
+
+pub const DISRUPTION: &str = "DisruptionTarget";
 
 /// Resource amounts by name.
 pub type Amounts = BTreeMap<String, Quantity>;
 
 pub fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
     pod.status.or_empty().conditions.or_empty().iter().find(|condition| condition.type_ == kind)
+}
+
+/// The condition that records why a pod must go, so that a Job's failure policy can tell.
+pub fn disruption(reason: &str, message: &str, now: Timestamp) -> Value {
+    let now = time::format(now);
+    json!({"type": DISRUPTION, "status": "True", "reason": reason, "message": message, "lastTransitionTime": now})
 }
 
 pub fn is_ready(pod: &Pod) -> bool {

@@ -45,12 +45,6 @@ pub fn delete<K: Typed>(owner: &View<K>, pod: &View<Pod>) -> Step {
         .or_warn(Event::warning(K::resource(), owner.meta(), "FailedDelete", "Error deleting: "))
 }
 
-/// Records why the pod must go, so that a Job's failure policy can tell.
-pub fn disruption(reason: &str, message: &str, now: Timestamp) -> Value {
-    let now = time::format(now);
-    json!({"type": "DisruptionTarget", "status": "True", "reason": reason, "message": message, "lastTransitionTime": now})
-}
-
 pub fn node_name(pod: &Pod) -> &str {
     pod.spec.or_empty().node_name.or_empty()
 }

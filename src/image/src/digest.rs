@@ -17,7 +17,7 @@ impl Hash {
     }
 
     pub fn finish(self) -> String {
-        self.0.finish().as_ref().iter().fold("sha256:".to_owned(), |text, byte| text + &format!("{byte:02x}"))
+        format!("sha256:{}", hex::encode(self.0.finish()))
     }
 }
 

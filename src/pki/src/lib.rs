@@ -93,7 +93,7 @@ impl Authorities {
 }
 
 pub fn sha256_hex(bytes: &[u8]) -> String {
-    sha256(bytes).map(|byte| format!("{byte:02x}")).concat()
+    hex::encode(sha256(bytes))
 }
 
 /// 256 random bits, in hexadecimal.

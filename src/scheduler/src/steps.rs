@@ -46,10 +46,8 @@ pub fn report(pod: &View<Pod>, why: String, nominated: Option<&str>, now: Timest
 
 /// `None` if the victim is leaving anyway.
 pub fn preempt(victim: &View<Pod>, by: &View<Pod>, node: &str, now: Timestamp) -> Option<Step> {
-    let condition = json!({
-        "type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler", "lastTransitionTime": time::format(now),
-        "message": format!("{NAME}: preempting to accommodate a higher priority pod"),
-    });
+    let why = format!("{NAME}: preempting to accommodate a higher priority pod");
+    let condition = coracle_api::pod::disruption("PreemptionByScheduler", &why, now);
     let meta = victim.meta();
     let event =
         Event::normal(Pod::resource(), meta, "Preempted", format!("Preempted by pod {} on node {node}", by.meta().uid));

@@ -45,10 +45,6 @@ pub struct Snapshot {
     pub(crate) objects: Vec<Filed>,
 }
 
-fn hex(digest: Context) -> String {
-    digest.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
 impl Snapshot {
     /// At one revision. It copies no object.
     pub fn take(name: &str, mirror: &Mirror, files: BTreeMap<String, Vec<u8>>) -> Self {
@@ -58,7 +54,7 @@ impl Snapshot {
             digest.update(object.meta.uid.as_bytes());
             digest.update(&object.meta.revision.to_be_bytes());
         }
-        let (name, created, fingerprint) = (name.to_owned(), time::now(), hex(digest));
+        let (name, created, fingerprint) = (name.to_owned(), time::now(), hex::encode(digest.finish()));
         Self { header: Header { name, created, revision, objects: objects.len(), fingerprint }, files, objects }
     }
 
@@ -91,7 +87,7 @@ impl Snapshot {
         for (collection, object) in &self.objects {
             line(&[b"object", collection.as_bytes(), object.json()])?;
         }
-        writeln!(out, "sha256 {} end", hex(digest))?;
+        writeln!(out, "sha256 {} end", hex::encode(digest.finish()))?;
         out.into_inner()?.finish()?.sync_all()
     }
 
@@ -116,7 +112,7 @@ impl Snapshot {
                     let object = Object::parse(content.into_bytes().into()).map_err(|why| reader.damaged(why))?;
                     snapshot.objects.push((name.into(), object.into()));
                 }
-                "sha256" if name == hex(so_far) => return Ok(snapshot),
+                "sha256" if name == hex::encode(so_far.finish()) => return Ok(snapshot),
                 _ => return Err(reader.damaged("it fails its checksum")),
             }
         }

@@ -4,7 +4,7 @@ use coracle_api::json::Json;
 use coracle_api::{Cause, LabelSelector, Object, Status, time};
 use coracle_client::{DeleteOptions, Propagation};
 use coracle_kinds::rules::{has_condition, replace_condition};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{Call, Caller, Effect, Outcome};
 use crate::admission::Operation;
@@ -142,9 +142,7 @@ fn refusal(message: String) -> Status {
 }
 
 fn mark_as_target(status: &mut Value) {
-    let target = json!({
-        "type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI",
-        "message": "Eviction API: evicting", "lastProbeTime": null, "lastTransitionTime": time::format(time::now()),
-    });
+    let mut target = coracle_api::pod::disruption("EvictionByEvictionAPI", "Eviction API: evicting", time::now());
+    target["lastProbeTime"] = Value::Null;
     replace_condition(status, target);
 }

@@ -24,7 +24,7 @@ fn checksum(path: &Path) -> Option<String> {
     while let length @ 1.. = file.read(&mut block).ok()? {
         sum.update(&block[..length]);
     }
-    Some(sum.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect())
+    Some(hex::encode(sum.finish()))
 }
 
 pub fn record(path: &Path) -> anyhow::Result<()> {

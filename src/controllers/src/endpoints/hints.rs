@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use coracle_api::access::OrEmpty;
 use coracle_api::json::Json;
+use coracle_api::placement::ZONE_LABEL;
 use coracle_api::pod;
 use coracle_api::types::core::v1::{Node, Service};
 use coracle_client::Snapshot;
 use serde_json::{Value, json};
 
-use crate::node::{ZONE_LABEL, readiness};
+use crate::node::readiness;
 
 /// How much more than its even share of the traffic an endpoint may be given.
 const MAX_OVERLOAD: f64 = 1.2;

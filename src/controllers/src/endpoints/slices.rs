@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use coracle_api::access::OrEmpty;
+use coracle_api::placement::ZONE_LABEL;
 use coracle_api::time::Timestamp;
 use coracle_api::types::core::v1::{Node, Pod, Service};
 use coracle_api::types::discovery::v1::EndpointSlice;
@@ -11,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::writing::{self, Group};
 use super::{Backend, backends, hints, labels_of, selector, services_of_pod};
-use crate::node::{self, ZONE_LABEL};
+use crate::node;
 
 pub struct EndpointSlices;
 

@@ -16,7 +16,7 @@ fn world(service: Value, pods: &[(&str, u16)]) -> World {
     let mut world = World::new(&[with(object("v1/Service/web", json!({"spec": spec})), service)]);
     for name in ["a", "b"] {
         let status = with(running(), json!({"phase": null, "allocatable": {"cpu": "2"}}));
-        let node = json!({"metadata": {"labels": {crate::node::ZONE_LABEL: name}}, "status": status});
+        let node = json!({"metadata": {"labels": {coracle_api::placement::ZONE_LABEL: name}}, "status": status});
         world.objects.push(cluster_object(&format!("v1/Node/{name}"), node));
     }
     for (host, (node, port)) in pods.iter().enumerate() {

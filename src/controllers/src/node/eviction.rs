@@ -60,8 +60,11 @@ impl Controller for TaintEviction {
                 Plan::default().waking_at(Some(end)).remembering(Exposed(pod.meta().uid.clone(), seen))
             }
             Some(_) => {
-                let why =
-                    pods::disruption("DeletionByTaintManager", "Taint manager: deleting due to NoExecute taint", now);
+                let why = coracle_api::pod::disruption(
+                    "DeletionByTaintManager",
+                    "Taint manager: deleting due to NoExecute taint",
+                    now,
+                );
                 let event = Event::normal(
                     Pod::resource(),
                     pod.meta(),

@@ -9,7 +9,6 @@ pub mod taints;
 mod tests;
 
 use coracle_api::access::OrEmpty;
-pub use coracle_api::placement::ZONE_LABEL;
 use coracle_api::types::core::v1::{Node, NodeCondition, Taint};
 use coracle_api::{Change, View};
 

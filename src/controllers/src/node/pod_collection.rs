@@ -59,7 +59,7 @@ impl Controller for PodCollection {
             return Plan::default();
         }
         let since = snapshot.recall::<MissingSince>().map_or(now, |it| it.0);
-        let why = pods::disruption("DeletionByPodGC", "PodGC: node no longer exists", now);
+        let why = coracle_api::pod::disruption("DeletionByPodGC", "PodGC: node no longer exists", now);
         match time::after(since, QUARANTINE_SECONDS) {
             end if end > now => Plan::default().waking_at(Some(end)),
             _ => Plan::of(there().filter_map(|pod| remove(&pod, Some(&why)))),

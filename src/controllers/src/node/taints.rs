@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use coracle_api::access::OrEmpty;
+use coracle_api::placement::ZONE_LABEL;
 use coracle_api::time::{self, Timestamp};
 use coracle_api::types::core::v1::{Node, Taint};
 use coracle_api::{Change, Key, Resource, Typed, View};
@@ -11,7 +12,7 @@ use coracle_client::driver::{Controller, Plan};
 use coracle_client::{Request, Snapshot};
 use serde_json::json;
 
-use super::{ZONE_LABEL, condition, readiness, taints_of};
+use super::{condition, readiness, taints_of};
 
 const PREFIX: &str = "node.kubernetes.io/";
 /// A taint, and the condition and status that call for it. The first two also evict.

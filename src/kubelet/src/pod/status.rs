@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 
 use coracle_api::access::OrEmpty;
+use coracle_api::pod::DISRUPTION;
 use coracle_api::pod::{self, condition};
 use coracle_api::time::whole_seconds;
 use coracle_api::types::core::v1::{
@@ -14,7 +15,6 @@ use super::situation::Situation;
 
 const PENDING: &str = "PodResizePending";
 const IN_PROGRESS: &str = "PodResizeInProgress";
-const DISRUPTION: &str = "DisruptionTarget";
 
 /// What a status tells besides the situation.
 pub struct Facts<'a> {

@@ -23,8 +23,7 @@ pub fn parse(text: &[u8], source: &str, origin: &str, node: &str) -> anyhow::Res
 fn complete(mut pod: Value, source: &str, origin: &str, node: &str) -> anyhow::Result<View<Pod>> {
     ensure!(pod.is_object() && ["", "Pod"].contains(&pod["kind"].text()), "an item of the list is not a Pod");
     // Defaults may change with a release, and that must not restart the pod.
-    let digest = coracle_pki::sha256(json!([pod, origin, node]).to_string().as_bytes());
-    let uid: String = digest[..16].iter().map(|byte| format!("{byte:02x}")).collect();
+    let uid = coracle_pki::sha256_hex(json!([pod, origin, node]).to_string().as_bytes())[..32].to_owned();
 
     let (resource, hooks) = (Pod::resource(), coracle_kinds::hooks(Pod::resource()));
     let of = resource.schema.context("pods have no schema")?;

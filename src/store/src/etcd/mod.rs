@@ -71,7 +71,9 @@ impl Backend for Shared {
             self.catch_up().await?;
         }
         let (key, before) = (layout::key(collection, &object.meta.key), mirror.get(collection, &object.meta.key));
-        let is_current = before.as_ref().map(|before| before.meta.revision) == write.expected;
+        if before.as_ref().map(|before| before.meta.revision) != write.expected {
+            return Err(Error::Conflict);
+        }
         let held = before.map_or(Vec::new(), |before| layout::port_keys(collection, &before));
         let wanted = if write.delete { Vec::new() } else { layout::port_keys(collection, &object) };
 
@@ -87,14 +89,14 @@ impl Backend for Shared {
             .iter()
             .filter(|port| !held.contains(port))
             .for_each(|port| _ = transaction.require(port, 0).put(port, &key));
-        if let Some(revision) = if is_current { client.transact(&mut transaction).await? } else { None } {
+        if let Some(revision) = client.transact(&mut transaction).await? {
             // It has been made, whether or not this server gets to see it in time.
             self.reach(revision).await.ok();
             return Ok(write.draft.stamp(revision + offset).into());
         }
         // Losers hear of it only now, so that their next read sees the winner.
         self.catch_up().await?;
-        if is_current && is_expected() && !wanted.is_empty() {
+        if is_expected() && !wanted.is_empty() {
             return Err(Error::Storage("another server has just handed out that node port; try again".into()));
         }
         Err(Error::Conflict)

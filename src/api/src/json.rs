@@ -1,5 +1,7 @@
 //! Reading and editing JSON objects, where an absent field counts as its zero value, as it does in Go.
 
+use std::borrow::Cow;
+
 use serde_json::{Map, Value};
 
 pub trait Json {
@@ -84,6 +86,16 @@ pub fn to_bytes(value: &Value) -> Vec<u8> {
 /// Follows a dotted path such as `spec.nodeName`.
 pub fn lookup<'a>(value: &'a Value, path: &str) -> &'a Value {
     path.split('.').fold(value, |value, name| &value[name])
+}
+
+/// A key as a part of a path in a complaint. A huge one is cut, since each complaint about what is beneath repeats it.
+pub fn shown_key(key: &str) -> Cow<'_, str> {
+    const MAX_BYTES: usize = 512;
+    if key.len() <= MAX_BYTES {
+        key.into()
+    } else {
+        format!("{}...", &key[..key.floor_char_boundary(MAX_BYTES)]).into()
+    }
 }
 
 pub fn is_deeper_than(value: &Value, depth: usize) -> bool {

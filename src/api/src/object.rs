@@ -118,7 +118,8 @@ impl Draft {
             }
         }
         let is_head = |name: &str| name == "apiVersion" || name == "kind";
-        let mut out = b"{".to_vec();
+        let mut out = Vec::with_capacity(2048);
+        out.push(b'{');
         write_fields(&mut out, value.entries().filter(|(name, _)| is_head(name)));
         out.extend_from_slice(&b",\"metadata\":{"[usize::from(out.len() == 1)..]);
         let revision_at = out.len();

@@ -2,9 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use coracle_api::json::Json;
+use coracle_api::json::{Json, shown_key};
 use coracle_api::ownership::{Division, Layout};
-use coracle_api::schema::{Type, normalize};
+use coracle_api::schema::{MAX_UNKNOWN, Type, normalize};
 use serde_json::Value;
 
 use crate::schema::Schema;
@@ -25,13 +25,16 @@ pub struct Pruning {
 impl Pruning {
     fn step(&mut self, step: std::fmt::Arguments, visit: impl FnOnce(&mut Self)) {
         let length = self.path.len();
-        self.path += &step.to_string();
+        std::fmt::write(&mut self.path, step).ok();
         visit(self);
         self.path.truncate(length);
     }
 
-    fn here(&self) -> &str {
-        self.path.trim_start_matches('.')
+    /// `rest` leads on from the present path.
+    fn note_unknown(&mut self, rest: &str) {
+        if self.unknown.len() < MAX_UNKNOWN {
+            self.unknown.push([self.path.trim_start_matches('.'), rest].concat());
+        }
     }
 
     /// `lenient` is set for the items of a list that keeps unknown fields.
@@ -40,11 +43,11 @@ impl Pruning {
         match value {
             Value::Object(fields) => fields.retain(|name, child| {
                 let known = schema.child(name);
-                self.step(format_args!(".{name}"), |this| match known {
+                self.step(format_args!(".{}", shown_key(name)), |this| match known {
                     _ if schema.is_header(name) => this.header(name, child),
                     Some(known) => this.prune(child, known, false),
                     None if lenient || schema.is_closed => shorten_numbers(child),
-                    None => this.unknown.push(this.here().to_owned()),
+                    None => this.note_unknown(""),
                 });
                 let is_void = |known: &Schema| child.is_null() && !known.nullable && known.keyword("default").is_null();
                 schema.is_header(name)
@@ -63,10 +66,7 @@ impl Pruning {
     fn header(&mut self, name: &str, value: &mut Value) {
         let problem =
             match Type::named("meta.v1.ObjectMeta").filter(|_| name == "metadata").map(|of| normalize(value, of)) {
-                Some(Ok(unknown)) => {
-                    let here = self.here().to_owned();
-                    return self.unknown.extend(unknown.iter().map(|path| format!("{here}.{path}")));
-                }
+                Some(Ok(unknown)) => return unknown.iter().for_each(|path| self.note_unknown(&format!(".{path}"))),
                 Some(Err(mismatch)) => mismatch.to_string(),
                 None if value.is_string() => return,
                 None => "must be a string".into(),

@@ -152,7 +152,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn path_to(&self, child: &str) -> String {
-        if self.path.is_empty() { child.to_owned() } else { format!("{}.{child}", self.stem()) }
+        if self.path.is_empty() { child.to_owned() } else { [self.stem(), ".", child].concat() }
     }
 
     /// How the paths of its parts begin.

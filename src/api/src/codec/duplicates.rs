@@ -1,6 +1,7 @@
 //! Finds the keys that a JSON document repeats. Parsing keeps the last of each, in silence.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
+use std::fmt::Write;
 
 use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
@@ -45,7 +46,7 @@ impl<'de> Visitor<'de> for &mut Search {
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
         let length = self.path.len();
         for index in 0.. {
-            self.path += &format!("[{index}]");
+            write!(self.path, "[{index}]").ok();
             let item = items.next_element_seed(&mut *self)?;
             self.path.truncate(length);
             if item.is_none() {
@@ -56,10 +57,10 @@ impl<'de> Visitor<'de> for &mut Search {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
-        let (length, mut seen) = (self.path.len(), HashSet::new());
+        let (length, mut seen) = (self.path.len(), BTreeSet::new());
         while let Some(key) = entries.next_key::<String>()? {
             self.path += if length == 0 { "" } else { "." };
-            self.path += &key;
+            self.path += &crate::json::shown_key(&key);
             if !seen.insert(key) && self.found.len() < 100 {
                 self.found.push(self.path.clone());
             }

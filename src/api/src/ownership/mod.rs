@@ -71,6 +71,9 @@ impl Writer<'_> {
     }
 
     fn ownable(&self, mut set: FieldSet) -> FieldSet {
+        if set.children.is_empty() {
+            return set;
+        }
         ["apiVersion", "kind"].iter().chain(self.unowned).for_each(|path| set.remove_field(path));
         if let Some(mut metadata) = set.children.remove("f:metadata") {
             metadata.children.retain(|edge, _| !UNOWNED_METADATA.contains(&&edge[2..]));
@@ -88,21 +91,24 @@ impl Writer<'_> {
     /// Gives the writer every field that `new` changes. Both objects are in normal form.
     pub fn track(&self, old: Option<&Value>, new: &mut Value) {
         let sent = new["metadata"]["managedFields"].items();
-        let is_reset = self.subresource.is_empty() && sent == [json!({})];
+        let is_reset = self.subresource.is_empty() && matches!(sent, [only] if *only == json!({}));
         let edited = managers::read(new).filter(|_| self.subresource.is_empty() && !sent.is_empty());
         let mut entries =
             if is_reset { Vec::new() } else { edited.or_else(|| managers::read(old?)).unwrap_or_default() };
         // An object whose record was cleared stays untracked until someone applies to it.
         if old.is_none() || !entries.is_empty() {
-            let (changed, removed) = self.differences(old.unwrap_or(&self.blank()), new);
+            let (changed, removed) = match old {
+                Some(old) => self.differences(old, new),
+                None => self.differences(&self.blank(), new),
+            };
             for entry in &mut entries {
                 entry.fields.subtract(&changed);
                 entry.fields.subtract(&removed);
             }
             if !changed.is_empty() {
                 let mut own = Entry { fields: changed, ..self.entry(false) };
-                let earlier = entries.extract_if(.., |entry| entry.is_same_manager(&self.entry(false)));
-                earlier.for_each(|earlier| own.fields.add(earlier.fields));
+                let earlier = entries.extract_if(.., |entry| entry.is_same_manager(&own)).collect::<Vec<_>>();
+                earlier.into_iter().for_each(|earlier| own.fields.add(earlier.fields));
                 entries.push(own);
             }
         }

@@ -14,6 +14,10 @@ pub struct FieldSet {
     pub children: BTreeMap<String, FieldSet>,
 }
 
+pub fn field_edge(name: &str) -> String {
+    ["f:", name].concat()
+}
+
 impl FieldSet {
     pub const LEAF: Self = Self { member: true, children: BTreeMap::new() };
 
@@ -29,7 +33,11 @@ impl FieldSet {
 
     pub fn add(&mut self, other: Self) {
         self.member |= other.member;
-        other.children.into_iter().for_each(|(edge, child)| self.add_child(edge, child));
+        if self.children.is_empty() {
+            self.children = other.children;
+        } else {
+            other.children.into_iter().for_each(|(edge, child)| self.add_child(edge, child));
+        }
     }
 
     pub fn subtract(&mut self, other: &Self) {
@@ -43,7 +51,7 @@ impl FieldSet {
     /// Removes the field at a dotted path, with all that is beneath it.
     pub fn remove_field(&mut self, path: &str) {
         let (name, rest) = path.split_once('.').unwrap_or((path, ""));
-        if let Some((edge, mut child)) = self.children.remove_entry(&format!("f:{name}")).filter(|_| !rest.is_empty()) {
+        if let Some((edge, mut child)) = self.children.remove_entry(&field_edge(name)).filter(|_| !rest.is_empty()) {
             child.remove_field(rest);
             self.add_child(edge, child);
         }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value};
 
-use super::set::FieldSet;
+use super::set::{FieldSet, field_edge};
 use crate::json::Json;
 use crate::schema::{Field, ListType, Shape, Type};
 
@@ -127,6 +127,10 @@ impl<'a> Structure<'a> {
         format!("k:{}", Value::Object(keys))
     }
 
+    fn has_parts(self, value: &Value) -> bool {
+        if self.is_list() { !value.items().is_empty() } else { self.has_fields() && value.entries().next().is_some() }
+    }
+
     /// The parts of `value`, by their edges.
     fn parts(self, value: &Value) -> Vec<(String, &Value, Self)> {
         match self {
@@ -134,7 +138,7 @@ impl<'a> Structure<'a> {
             _ if self.is_list() => {
                 value.items().iter().map(|item| (self.item_edge(item), item, self.child(""))).collect()
             }
-            _ => value.entries().map(|(name, child)| (format!("f:{name}"), child, self.child(name))).collect(),
+            _ => value.entries().map(|(name, child)| (field_edge(name), child, self.child(name))).collect(),
         }
     }
 
@@ -163,21 +167,31 @@ impl<'a> Structure<'a> {
         if old == new {
             return (changed, removed);
         }
-        let [before, after] = [old, new].map(|value| value.map_or(Vec::new(), |value| self.parts(value)));
+        let (was, is) = (old.unwrap_or(&Value::Null), new.unwrap_or(&Value::Null));
         removed.member = new.is_none();
         changed.member = old.is_none()
-            || (new.is_some() && before.is_empty() && after.is_empty())
+            || (new.is_some() && !self.has_parts(was) && !self.has_parts(is))
             || (matches!(self, Self::Deduced) && new.is_some_and(|new| !new.is_object()));
-        // Stored lists may repeat a key; the last of each counts.
-        let mut pairs = HashMap::<_, (Option<&Value>, Option<&Value>, Self)>::new();
-        before.into_iter().for_each(|(edge, child, structure)| _ = pairs.insert(edge, (Some(child), None, structure)));
-        after
-            .into_iter()
-            .for_each(|(edge, child, structure)| pairs.entry(edge).or_insert((None, None, structure)).1 = Some(child));
-        for (edge, (old, new, structure)) in pairs.into_iter().filter(|(_, (old, new, _))| old != new) {
+        let mut descend = |edge: String, structure: Self, old, new| {
             let below = structure.compare(old, new);
-            changed.add_child(edge.clone(), below.0);
-            removed.add_child(edge, below.1);
+            if !below.1.is_empty() {
+                removed.add_child(edge.clone(), below.1);
+            }
+            changed.add_child(edge, below.0);
+        };
+        if self.is_list() {
+            // Stored lists may repeat a key; the last of each counts.
+            let mut pairs = HashMap::<_, (Option<&Value>, Option<&Value>)>::new();
+            was.items().iter().for_each(|item| pairs.entry(self.item_edge(item)).or_default().0 = Some(item));
+            is.items().iter().for_each(|item| pairs.entry(self.item_edge(item)).or_default().1 = Some(item));
+            pairs.into_iter().for_each(|(edge, (old, new))| descend(edge, self.child(""), old, new));
+        } else if self.has_fields() {
+            let gone = was.entries().filter(|(name, _)| is.get(name).is_none());
+            let pairs = (is.entries().map(|(name, child)| (name, was.get(name), Some(child))))
+                .chain(gone.map(|(name, child)| (name, Some(child), None)));
+            for (name, old, new) in pairs.filter(|(_, old, new)| old != new) {
+                descend(field_edge(name), self.child(name), old, new);
+            }
         }
         (changed, removed)
     }
@@ -239,7 +253,7 @@ impl<'a> Structure<'a> {
         match value {
             Value::Array(items) if self.is_list() => items.retain_mut(|item| keeps(self.item_edge(item), "", item)),
             Value::Object(fields) if self.has_fields() => {
-                fields.retain(|name, child| keeps(format!("f:{name}"), name, child))
+                fields.retain(|name, child| keeps(field_edge(name), name, child))
             }
             _ => {}
         }

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 
-pub use normalize::{MAX_DEPTH, Mismatch, normalize};
+pub use normalize::{MAX_DEPTH, MAX_UNKNOWN, Mismatch, normalize};
 use serde_json::Value;
 
 use crate::Resource;

@@ -8,6 +8,7 @@ use crate::{Quantity, json, time};
 
 /// Objects and lists may nest this deep, which leaves room for a list or watch event around them.
 pub const MAX_DEPTH: usize = 100;
+pub const MAX_UNKNOWN: usize = 100;
 
 /// A value of the wrong type.
 #[derive(Debug, thiserror::Error)]
@@ -18,15 +19,18 @@ pub struct Mismatch {
 }
 
 /// Checks types, drops empty and unknown fields, fills in zero values and respells quantities and times.
-/// Returns the paths of the unknown fields.
+/// Returns the paths of the first [`MAX_UNKNOWN`] unknown fields.
 pub fn normalize(value: &mut Value, root: &Type) -> Result<Vec<String>, Mismatch> {
     let mut walk = Walk::default();
-    match walk.value(value, &Shape::Struct(root.id), 0) {
-        Ok(()) => Ok(walk.unknown),
-        Err(problem) => Err(Mismatch { path: walk.path.trim_start_matches('.').to_owned(), problem }),
+    let outcome = walk.value(value, &Shape::Struct(root.id), 0);
+    let whole = |path: &String| path.trim_start_matches('.').to_owned();
+    match outcome {
+        Ok(()) => Ok(walk.unknown.iter().map(whole).collect()),
+        Err(problem) => Err(Mismatch { path: whole(&walk.path), problem }),
     }
 }
 
+/// Paths are written from their end, on the way back, so that a sound object costs none.
 #[derive(Default)]
 struct Walk {
     /// After an error, this is where it was found.
@@ -36,13 +40,17 @@ struct Walk {
 
 type Outcome = Result<(), String>;
 
+fn field_step(name: &str) -> String {
+    format!(".{}", json::shown_key(name))
+}
+
 impl Walk {
-    fn step(&mut self, step: std::fmt::Arguments, visit: impl FnOnce(&mut Self) -> Outcome) -> Outcome {
-        let length = self.path.len();
-        std::fmt::write(&mut self.path, step).expect("writing to memory");
-        visit(self)?;
-        self.path.truncate(length);
-        Ok(())
+    fn step(&mut self, step: impl Fn() -> String, visit: impl FnOnce(&mut Self) -> Outcome) -> Outcome {
+        let earlier = self.unknown.len();
+        let outcome = visit(self);
+        let failed = outcome.is_err().then_some(&mut self.path);
+        self.unknown[earlier..].iter_mut().chain(failed).for_each(|path| path.insert_str(0, &step()));
+        outcome
     }
 
     fn value(&mut self, value: &mut Value, shape: &Shape, depth: usize) -> Outcome {
@@ -80,12 +88,12 @@ impl Walk {
             (Shape::SchemaOr(other), _) => self.value(value, other, depth)?,
             (Shape::List(inner), Value::Array(items)) => {
                 for (index, item) in items.iter_mut().enumerate() {
-                    self.step(format_args!("[{index}]"), |walk| walk.value(item, inner, depth + 1))?;
+                    self.step(|| format!("[{index}]"), |walk| walk.value(item, inner, depth + 1))?;
                 }
             }
             (Shape::Map(inner), Value::Object(entries)) => {
                 for (key, item) in entries {
-                    self.step(format_args!(".{key}"), |walk| walk.value(item, inner, depth + 1))?;
+                    self.step(|| field_step(key), |walk| walk.value(item, inner, depth + 1))?;
                 }
             }
             (Shape::Struct(id), Value::Object(fields)) => self.fields(fields, id.get(), depth)?,
@@ -95,28 +103,32 @@ impl Walk {
     }
 
     fn fields(&mut self, fields: &mut Map<String, Value>, of: &Type, depth: usize) -> Outcome {
-        fields.retain(|name, value| {
-            let known = of.field(name).is_some() || (of.top_level && (name == "apiVersion" || name == "kind"));
-            if !known {
-                self.unknown.push(format!("{}.{name}", self.path).trim_start_matches('.').to_owned());
+        let (mut outcome, mut own_end) = (Ok(()), self.unknown.len());
+        fields.retain(|name, value| match of.field(name) {
+            _ if outcome.is_err() => true,
+            Some(_) if value.is_null() => false,
+            Some(field) => {
+                outcome = self.step(|| field_step(name), |walk| walk.value(value, &field.shape, depth + 1));
+                outcome.is_err() || !is_absent(value, field)
             }
-            known && !value.is_null()
-        });
-        for field in &of.fields {
-            let name = field.name;
-            if let Some(value) = fields.get_mut(name) {
-                self.step(format_args!(".{name}"), |walk| walk.value(value, &field.shape, depth + 1))?;
-                if !is_absent(value, field) {
-                    continue;
+            None if of.top_level && (name == "apiVersion" || name == "kind") => !value.is_null(),
+            None => {
+                // Before those of the fields within.
+                if self.unknown.len() < MAX_UNKNOWN {
+                    self.unknown.insert(own_end, field_step(name));
+                    own_end += 1;
                 }
-                fields.remove(name);
+                false
             }
-            if !is_omitted(field) {
+        });
+        outcome?;
+        for field in of.fields.iter().filter(|field| !is_omitted(field)) {
+            if !fields.contains_key(field.name) {
                 let mut value = Value::Null;
                 if !field.pointer {
                     self.value(&mut value, &field.shape, depth + 1)?;
                 }
-                fields.insert(name.to_owned(), value);
+                fields.insert(field.name.to_owned(), value);
             }
         }
         Ok(())
@@ -179,4 +191,20 @@ fn expected(shape: &Shape) -> String {
         Shape::Map(_) => "a map".into(),
         scalar => format!("a value of type {scalar:?}").to_lowercase(),
     }
+}
+
+#[test]
+fn reports_name_the_place_and_stay_small_whatever_was_sent() {
+    use serde_json::json;
+    let check = |mut value: Value, of| normalize(&mut value, Type::named(of).unwrap());
+    let pod = json!({"spec": {"containers": [{"name": "a"}, {"odd": 1}], "zone": 1}});
+    assert_eq!(check(pod, "core.v1.Pod").unwrap(), ["spec.zone", "spec.containers[1].odd"]);
+    let pod = json!({"metadata": {"odd": 1, "labels": {"a": 1}}});
+    assert_eq!(check(pod, "core.v1.Pod").unwrap_err().path, "metadata.labels.a");
+
+    let many = Value::from_iter((0..1000).map(|number| (format!("odd{number}"), 1)));
+    let unknown =
+        check(json!({"properties": {"k".repeat(1 << 20): many}}), "apiextensions.v1.JSONSchemaProps").unwrap();
+    assert_eq!(unknown.len(), MAX_UNKNOWN);
+    assert!(unknown.iter().all(|path| path.len() < 1000 && path.contains("k....odd")));
 }

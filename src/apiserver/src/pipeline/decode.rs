@@ -65,7 +65,7 @@ impl Call<'_> {
             None => shape(&mut body, schema, self.kind),
         }
         .map_err(unusable)?;
-        let unknown = unknown.iter().take(100).map(|path| format!("unknown field {path:?}"));
+        let unknown = unknown.iter().take(schema::MAX_UNKNOWN).map(|path| format!("unknown field {path:?}"));
         let complaints: Vec<_> = unknown.chain(self.caller.body_complaints.iter().cloned()).collect();
         match self.caller.field_validation {
             FieldValidation::Strict if !complaints.is_empty() => {

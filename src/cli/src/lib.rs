@@ -2,6 +2,7 @@
 
 mod admin;
 mod agent;
+mod allocator;
 mod appliance;
 mod certificate;
 mod cni_plugin;

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 /// History is cut by whichever of these limits it meets first.
 pub const HISTORY_AGE: Duration = Duration::from_secs(300);
-pub(crate) const HISTORY_LENGTH: usize = 10_000;
+const HISTORY_LENGTH: usize = 10_000;
 const HISTORY_BYTES: usize = 16 << 20;
 /// What upstream's watch cache is sure to hold: the changes of this age, and this many of any age.
 const WATCH_AGE: Duration = Duration::from_secs(75);
@@ -50,7 +50,6 @@ impl History {
         self.trim(now);
     }
 
-    /// Keeps more than watches need, for as long as the list may be continued.
     pub fn keep_for_next_page(&self, now: Instant) {
         *self.paged.lock() = Some(now);
     }

@@ -1,9 +1,10 @@
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Instant;
 
 use coracle_api::{Change, Filter, Key, Object, Revision};
+use foldhash::HashMap;
 use parking_lot::RwLock;
 use tokio::sync::watch;
 
@@ -68,7 +69,7 @@ impl State {
 impl Mirror {
     pub(crate) fn new(revision: Revision, objects: Vec<Filed>) -> Self {
         let state =
-            State { revision, first_revision: revision, collections: HashMap::new(), last_sweep: Instant::now() };
+            State { revision, first_revision: revision, collections: HashMap::default(), last_sweep: Instant::now() };
         let mirror = Self(RwLock::new(state));
         mirror.replace(revision, objects);
         mirror
@@ -167,9 +168,6 @@ impl Mirror {
             .chain(past.filter_map(|(_, before)| (*before).clone()))
             .collect();
         let beyond = unchanged.count();
-        if range.limit.is_some_and(|limit| candidates.len() + beyond > limit) {
-            collection.history.keep_for_next_page(Instant::now());
-        }
         if !undone.is_empty() {
             candidates.sort_by(|one, other| one.meta.key.cmp(&other.meta.key));
         }
@@ -180,6 +178,11 @@ impl Mirror {
         let matching = candidates.by_ref().filter(|object| filter.matches(object));
         let objects = matching.take(range.limit.unwrap_or(usize::MAX)).collect();
         Ok(Page { objects, revision, remaining: candidates.len() + beyond })
+    }
+
+    /// Keeps more of the collection's history than watches need, for as long as a list may be continued.
+    pub fn keep_for_next_page(&self, collection: &str) {
+        self.0.read().collections.get(collection).inspect(|own| own.history.keep_for_next_page(Instant::now()));
     }
 
     /// Follows the changes after revision `after`.

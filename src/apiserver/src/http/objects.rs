@@ -56,7 +56,10 @@ pub(super) async fn serve(exchange: Exchange, body: Body) -> Result<Response, St
         let mut caller = caller(&exchange)?;
         let mut response =
             answer(&exchange, &kind, &mut caller, &body).await.unwrap_or_else(|status| render::failure(&status));
-        response.extensions_mut().insert(caller.audit_notes.into_inner());
+        let notes = caller.audit_notes.into_inner();
+        if !notes.0.is_empty() {
+            response.extensions_mut().insert(notes);
+        }
         for warning in caller.warnings.into_inner() {
             let text = warning.replace('\\', "\\\\").replace('"', "\\\"");
             response.headers_mut().extend(
@@ -123,7 +126,14 @@ async fn answer(exchange: &Exchange, kind: &Arc<Kind>, caller: &mut Caller, body
         .for_each(|warning| caller.warn(warning));
     let schema = resource.schema_at(&attributes.subresource);
     let verb = match attributes.verb.as_str() {
-        "list" => return answer_list(exchange, renderer, list(exchange, kind).await?).await,
+        "list" => {
+            let listing = list(exchange, kind).await?;
+            // Not so for a deletion in pages, which needs nothing of what it has removed.
+            if listing.continue_token.is_some() {
+                exchange.api.store.mirror.keep_for_next_page(&kind.collection);
+            }
+            return answer_list(exchange, renderer, listing).await;
+        }
         "create" => Verb::Create(decode(exchange, body, schema, caller)?),
         "update" => Verb::Update(decode(exchange, body, schema, caller)?),
         "patch" => patch(exchange, body, kind.custom.is_none(), caller)?,

@@ -1,6 +1,7 @@
 //! The embedded backend: one thread commits the waiting writes to sled as a group.
 
 mod disk;
+mod gathering;
 mod record;
 mod spare;
 mod tree;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 use coracle_api::{Key, Object, Revision};
 use disk::Disk;
 pub use disk::last_revision;
+use gathering::Gathering;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use record::{Batch, Counter};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
@@ -53,6 +55,7 @@ struct Shared {
 #[derive(Default)]
 struct State {
     waiting: Vec<(Write, Reply, OwnedSemaphorePermit)>,
+    gathering: Gathering,
     /// What the batch in flight leaves in each slot that it writes: a revision, or nothing.
     in_flight: HashMap<Slot, Option<Revision>>,
     last: Revision,
@@ -151,7 +154,10 @@ impl Shared {
                 continue;
             }
             match state.due {
-                _ if !state.waiting.is_empty() => self.commit_batch(&mut state, &mut disk),
+                _ if !state.waiting.is_empty() => match state.gathering.pause(state.waiting.len(), Instant::now()) {
+                    Some(end) => _ = self.work.wait_until(&mut state, end),
+                    None => self.commit_batch(&mut state, &mut disk),
+                },
                 Some(due) if due <= Instant::now() => self.commit_batch(&mut state, &mut disk),
                 Some(due) => _ = self.work.wait_until(&mut state, due),
                 None => self.work.wait(&mut state),
@@ -222,6 +228,8 @@ impl Shared {
             state.last = top;
         }
         state.free_until = state.reserved;
+        let waiting = state.waiting.len();
+        state.gathering.begin(stamped.len() + refused.len(), waiting, Instant::now());
         for ((_, object, _), reply) in stamped {
             reply.send(written.clone().map(|()| object)).ok();
         }
@@ -252,14 +260,17 @@ impl Backend for Embedded {
         }
         let permit = self.room.clone().acquire_owned().await.map_err(|_| Error::Closed)?;
         let (reply, mut answer) = oneshot::channel();
-        {
+        let is_news = {
             let mut state = self.shared.state.lock();
             if state.closing {
                 return Err(Error::Closed);
             }
             state.waiting.push((write, reply, permit));
+            state.waiting.len() == 1 || state.gathering.is_complete(state.waiting.len())
+        };
+        if is_news {
+            self.shared.work.notify_one();
         }
-        self.shared.work.notify_one();
         if let Ok(prompt) = tokio::time::timeout(SLOW, &mut answer).await {
             return prompt.map_err(|_| Error::Closed)?;
         }

@@ -93,3 +93,37 @@ fn large_answers_are_compressed_and_requests_are_counted() {
     assert!(has(&["apiserver_storage_objects{resource=\"namespaces\"} 4"]) && has(&["process_cpu_seconds_total "]));
     assert_eq!(cluster.kubectl("get --raw /readyz/ping"), "ok");
 }
+
+#[test]
+fn a_head_request_gets_the_length_and_no_body() {
+    let cluster = Cluster::api_only();
+    let length = format!("content-length: {}", cluster.request("GET", "/version").send().body.len());
+    for protocol in ["--http1.1", "--http2"] {
+        let answer = cluster.request("HEAD", "/version").with(&["--head", protocol]).send();
+        assert_eq!(answer.code, 200);
+        assert!(answer.headers.contains(&length), "{answer:?}");
+    }
+}
+
+#[test]
+fn only_the_first_unknown_fields_of_a_custom_resource_are_named() {
+    let cluster = Cluster::api_only();
+    let entry = json!({"type": "object"});
+    let schema = json!({"type": "object", "properties": {"spec": {"type": "object", "additionalProperties": entry}}});
+    let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}});
+    let names = json!({"plural": "things", "kind": "Thing"});
+    let spec = json!({"group": "example.com", "scope": "Cluster", "names": names, "versions": [version]});
+    let definition = json!({"metadata": {"name": "things.example.com"}, "spec": spec});
+    cluster
+        .request("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions")
+        .json(&definition)
+        .send()
+        .expect(201);
+    cluster.kubectl("wait --for=condition=Established crd/things.example.com");
+
+    let many = serde_json::Value::from_iter((0..1000).map(|number| (format!("odd{number}"), 1)));
+    let thing = json!({"metadata": {"name": "a"}, "spec": {"k".repeat(100_000): many}});
+    let refusal = cluster.request("POST", "/apis/example.com/v1/things?fieldValidation=Strict").json(&thing).send();
+    let message = refusal.expect(400)["message"].to_string();
+    assert_eq!((message.matches("unknown field").count(), message.len() < 100_000), (100, true));
+}

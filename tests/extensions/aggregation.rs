@@ -62,6 +62,17 @@ fn an_api_service_is_discovered_and_told_who_is_asking() {
 }
 
 #[test]
+fn an_escaped_path_does_not_lead_to_another_server() {
+    let (cluster, _server) = with_far_api(&["--api-only"]);
+    cluster.kubectl("create clusterrole paths --verb=get --non-resource-url=/*");
+    cluster.kubectl("create clusterrolebinding ada --clusterrole=paths --user=ada");
+    let ask = |path| cluster.request("GET", path).header("impersonate-user", "ada").send();
+    ask("/apis/far.example.com/v1/echoes/me").expect(403);
+    ask("/apis/far.example.com%2Fv1%2Fechoes/me").expect(404);
+    ask("/%61pis/far.example.com/v1/echoes/me").expect(404);
+}
+
+#[test]
 fn its_part_of_openapi_v2_comes_and_goes_with_it_and_alters_nothing_else() {
     let (cluster, _server) = with_far_api(&["--api-only"]);
     assert!(cluster.kubectl("explain thing -o plaintext-openapiv2").contains("A thing from afar."));

@@ -1,6 +1,5 @@
 //! The kind table: each served resource with its rules and its place in the store.
 
-use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -10,6 +9,7 @@ use coracle_client::Collections;
 use coracle_custom::{Definition, Version};
 use coracle_kinds::Hooks;
 use coracle_store::Mirror;
+use foldhash::HashMap;
 use serde_json::Value;
 use tokio::sync::watch;
 
@@ -132,7 +132,7 @@ impl Registry {
             mirror,
             definitions: Derived::new(DEFINITIONS, defined),
             builtin: Resource::builtin().iter().map(row).collect(),
-            by_version: HashMap::new(),
+            by_version: HashMap::default(),
             collections: watch::Sender::new(Arc::new([])),
         };
         for kind in &registry.builtin {

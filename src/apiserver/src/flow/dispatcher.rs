@@ -4,11 +4,13 @@
 //! waiting level that is furthest below its nominal share. Within a level, a flow joins the shortest of a few
 //! queues dealt to it, and the queue that has had the least service goes next.
 
-use std::collections::{HashMap, VecDeque};
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::collections::VecDeque;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashMap;
+use foldhash::quality::FixedState;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
@@ -192,13 +194,12 @@ impl Level {
 /// Shuffle sharding: the distinct queues that a flow may use. Two flows seldom share all of theirs.
 fn deal(Queuing { queues, hand, .. }: Queuing, flow: u64) -> Vec<u64> {
     const MAX_HAND: u64 = 60;
-    let mut dealt = Vec::new();
-    for round in 0..hand.min(queues).min(MAX_HAND) {
-        let mut hasher = DefaultHasher::new();
-        (flow, round).hash(&mut hasher);
+    let hand = hand.min(queues).min(MAX_HAND);
+    let mut dealt = Vec::with_capacity(hand as usize);
+    for round in 0..hand {
+        let hash = FixedState::default().hash_one((flow, round));
         // The hash picks one of the queues that are left; stepping over those already dealt gives its index.
-        let card =
-            dealt.iter().fold(hasher.finish() % (queues - round), |card, taken| card + u64::from(*taken <= card));
+        let card = dealt.iter().fold(hash % (queues - round), |card, taken| card + u64::from(*taken <= card));
         dealt.insert(dealt.partition_point(|taken| *taken < card), card);
     }
     dealt

@@ -8,7 +8,7 @@ mod schema;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::http::{HeaderMap, HeaderValue};
+use axum::http::{HeaderMap, HeaderName, HeaderValue};
 use coracle_api::{Status, User};
 use dispatcher::{Dispatcher, Ticket};
 pub use follow::{LEVELS, start};
@@ -20,6 +20,8 @@ use crate::access::Attributes;
 
 /// A quarter of the time that a request may take.
 const MAX_WAIT: Duration = Duration::from_secs(15);
+const SCHEMA_HEADER: HeaderName = HeaderName::from_static("x-kubernetes-pf-flowschema-uid");
+const LEVEL_HEADER: HeaderName = HeaderName::from_static("x-kubernetes-pf-prioritylevel-uid");
 
 #[derive(Clone, Copy)]
 pub struct FlowSettings {
@@ -69,11 +71,7 @@ impl FlowControl {
             let Some(schema) = schemas.iter().find(|schema| schema.matches(user, attributes)) else {
                 return if user.in_group(User::MASTERS) { Ok(Seat::default()) } else { Err(too_many_requests()) };
             };
-            let uids = [
-                ("x-kubernetes-pf-flowschema-uid", &schema.uid),
-                ("x-kubernetes-pf-prioritylevel-uid", &schema.level_uid),
-            ];
-            for (name, uid) in uids {
+            for (name, uid) in [(SCHEMA_HEADER, &schema.uid), (LEVEL_HEADER, &schema.level_uid)] {
                 HeaderValue::try_from(uid).map(|uid| headers.insert(name, uid)).ok();
             }
             if schema.is_exempt {

@@ -1,6 +1,6 @@
 //! The paths that describe the API: version, discovery and OpenAPI.
 
-use axum::http::StatusCode;
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use coracle_api::codec::Encoding;
 use coracle_api::{Status, json, names};
@@ -47,7 +47,7 @@ pub(super) async fn serve(exchange: &Exchange, segments: &[&str]) -> Result<Resp
 
 /// The media ranges of the `Accept` header, each as its type and parameters.
 fn offers(exchange: &Exchange) -> impl Iterator<Item = Vec<&str>> {
-    exchange.header("accept").split(',').map(|range| range.split(';').map(str::trim).collect())
+    exchange.header(header::ACCEPT).split(',').map(|range| range.split(';').map(str::trim).collect())
 }
 
 fn takes_json(offer: &[&str]) -> bool {
@@ -115,7 +115,8 @@ async fn unless_cached(
     make: impl FnOnce() -> Vec<u8> + Send + 'static,
 ) -> Result<Response, Status> {
     let tag = format!("\"{tag}\"");
-    let is_cached = exchange.header("if-none-match").split(',').any(|own| own.trim().trim_start_matches("W/") == tag);
+    let is_cached =
+        exchange.header(header::IF_NONE_MATCH).split(',').any(|own| own.trim().trim_start_matches("W/") == tag);
     let headers = [("etag", tag), ("vary", "Accept".into()), ("cache-control", "public".into())];
     if is_cached {
         return Ok((StatusCode::NOT_MODIFIED, headers).into_response());

@@ -1,6 +1,7 @@
 //! Reads the body and the options of a write.
 
 use axum::body::{Body, HttpBody};
+use axum::http::header;
 use bytes::Bytes;
 use coracle_api::Status;
 use coracle_api::codec::{Encoding, MAX_BODY};
@@ -20,6 +21,9 @@ use crate::pipeline::{Caller, FieldValidation};
 
 /// The share is for as long as the request is worked on.
 pub(super) async fn read_body(body: Body, budget: &Budget) -> Result<(Bytes, Share), Status> {
+    if body.is_end_stream() {
+        return Ok(Default::default());
+    }
     let most = body.size_hint().exact().map_or(MAX_BODY, |declared| declared.min(MAX_BODY as u64) as usize);
     let (mut chunks, mut bytes, mut size, mut share) = (body.into_data_stream(), Vec::new(), 0, Share::default());
     // Some of an oversized body is read and dropped, or a client that is still sending would miss the answer.
@@ -70,7 +74,7 @@ pub(super) fn caller(exchange: &Exchange) -> Result<Caller, Status> {
         other => return Err(unsupported_option(verb, "fieldValidation", other, "\"Ignore\", \"Strict\", \"Warn\"")),
     };
     let field_manager = match query.text("fieldManager") {
-        "" => exchange.header("user-agent").split('/').next().unwrap_or_default().chars().take(128).collect(),
+        "" => exchange.header(header::USER_AGENT).split('/').next().unwrap_or_default().chars().take(128).collect(),
         given if given.len() > 128 => {
             return Err(invalid_option(
                 options_kind(verb),
@@ -86,7 +90,7 @@ pub(super) fn caller(exchange: &Exchange) -> Result<Caller, Status> {
 }
 
 fn media_type(exchange: &Exchange) -> &str {
-    exchange.header("content-type").split(';').next().unwrap_or_default().trim()
+    exchange.header(header::CONTENT_TYPE).split(';').next().unwrap_or_default().trim()
 }
 
 pub(super) fn decode(

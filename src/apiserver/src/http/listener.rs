@@ -1,19 +1,20 @@
 //! Accepts TLS connections and serves HTTP/1.1 and 2 on them.
 
+use std::convert::Infallible;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
+use axum::body::Body;
 use coracle_api::User;
 use coracle_api::time::{self, Timestamp};
 use coracle_pki::{ClientVerifier, Presented};
+use futures::FutureExt;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Notify, Semaphore};
 use tokio_rustls::TlsAcceptor;
-use tower::ServiceExt;
 
 use crate::Api;
 
@@ -58,7 +59,7 @@ impl Peer {
 struct Front {
     tls: TlsAcceptor,
     clients: ClientVerifier,
-    router: Router,
+    api: Arc<Api>,
     room: Arc<Semaphore>,
 }
 
@@ -71,7 +72,7 @@ pub fn serve(
     let front = Arc::new(Front {
         tls: certificate.server_config()?.into(),
         clients: ClientVerifier::new(&api.authorities.client.certificate_pem)?,
-        router: Router::new().fallback(super::gate::handle).with_state(api.clone()),
+        api: api.clone(),
         room: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
     });
     for listener in listeners {
@@ -106,11 +107,12 @@ impl Front {
         });
         let [unwanted, has_asked]: [Arc<Notify>; 2] = Default::default();
         let peer = Peer { address: socket.peer_addr()?.ip().to_canonical(), proof, unwanted: unwanted.clone() };
-        let (router, asked) = (self.router.clone(), has_asked.clone());
+        let (api, asked) = (self.api.clone(), has_asked.clone());
         let service = hyper::service::service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
             asked.notify_one();
             request.extensions_mut().insert(peer.clone());
-            router.clone().oneshot(request)
+            // Boxed, or every idle connection would have room for it.
+            super::gate::handle(api.clone(), request.map(Body::new)).map(Ok::<_, Infallible>).boxed()
         });
         let mut builder = auto::Builder::new(TokioExecutor::new());
         builder.http1().timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);

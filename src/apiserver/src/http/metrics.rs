@@ -1,67 +1,18 @@
 //! `/metrics`, under the names that dashboards know from upstream.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
-use std::time::Duration;
 
-use axum::http::{Method, StatusCode};
 use axum::response::Response;
 use coracle_api::Status;
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
-use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-use super::{Query, Route, render};
+use super::{render, request_counts};
 use crate::{Api, flow};
 
-pub(super) type Labels = Vec<(&'static str, String)>;
-
-const SECONDS: [f64; 13] = [0.005, 0.025, 0.05, 0.1, 0.2, 0.4, 0.6, 1.0, 2.0, 5.0, 10.0, 30.0, 60.0];
-static REQUESTS: LazyLock<Family<Labels, Counter>> = LazyLock::new(Family::default);
-static DURATIONS: LazyLock<Family<Labels, Histogram>> =
-    LazyLock::new(|| Family::new_with_constructor(|| Histogram::new(SECONDS)));
-
-/// Only what is served has labels, so that requests cannot make up new series without end.
-pub(super) fn labels(api: &Api, method: &Method, route: &Route, query: &Query) -> Option<Labels> {
-    let attributes = &route.attributes;
-    let kind = api.registry.find(&route.api_version, &attributes.resource).ok()?;
-    let verb = match attributes.verb.as_str() {
-        "list" | "watch" => attributes.verb.to_uppercase(),
-        _ if attributes.verb.is_empty() => return None,
-        _ => method.to_string(),
-    };
-    let scope = if !attributes.name.is_empty() || verb == "POST" {
-        "resource"
-    } else if attributes.namespace.is_empty() {
-        "cluster"
-    } else {
-        "namespace"
-    };
-    let subresource = if attributes.subresource.is_empty() {
-        String::new()
-    } else {
-        kind.resource.subresource(&attributes.subresource)?.name.clone()
-    };
-    Some(vec![
-        ("component", "apiserver".into()),
-        ("dry_run", if query.has("dryRun") { "All" } else { "" }.into()),
-        ("group", attributes.group.clone()),
-        ("resource", attributes.resource.clone()),
-        ("scope", scope.into()),
-        ("subresource", subresource),
-        ("verb", verb),
-        ("version", attributes.version.clone()),
-    ])
-}
-
-/// `taken` ends when the answer begins.
-pub(super) fn observe(mut labels: Labels, code: StatusCode, taken: Duration) {
-    DURATIONS.get_or_create(&labels).observe(taken.as_secs_f64());
-    labels.insert(0, ("code", code.as_str().into()));
-    REQUESTS.get_or_create(&labels).inc();
-}
+type Labels = Vec<(&'static str, String)>;
 
 fn register_flow_control(api: &Api, registry: &mut Registry) {
     let families: [Family<Labels, Gauge>; 3] = Default::default();
@@ -95,8 +46,7 @@ pub(super) fn report(api: &Api) -> Result<Response, Status> {
         .set(1);
 
     let mut registry = Registry::default();
-    registry.register("apiserver_request", "Requests, by what they asked for and their status code", REQUESTS.clone());
-    registry.register("apiserver_request_duration_seconds", "The time until an answer began", DURATIONS.clone());
+    request_counts::register(&mut registry);
     registry.register("apiserver_storage_objects", "Stored objects", objects);
     registry.register("kubernetes_healthcheck", "Whether a component is ready", checks);
     registry.register("kubernetes_build_info", "The version, in the labels", build);

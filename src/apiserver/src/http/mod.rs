@@ -17,12 +17,14 @@ mod objects;
 mod outflow;
 mod query;
 mod render;
+mod request_counts;
 mod route;
 mod watch;
 
 use std::sync::Arc;
 
 use axum::body::Body;
+use axum::http::HeaderName;
 use axum::http::request::Parts;
 use axum::response::Response;
 pub use budget::Budgets;
@@ -45,7 +47,7 @@ struct Exchange {
 }
 
 impl Exchange {
-    fn header(&self, name: &str) -> &str {
+    fn header(&self, name: HeaderName) -> &str {
         self.head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::http::{HeaderValue, StatusCode};
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use coracle_api::codec::{Encoding, protobuf, yaml};
@@ -33,7 +33,9 @@ fn gzip(body: &[u8]) -> Option<Bytes> {
 pub fn response(code: u16, media_type: &'static str, body: Body) -> Response {
     let mut response = Response::new(body);
     *response.status_mut() = StatusCode::from_u16(code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    response.headers_mut().insert("content-type", HeaderValue::from_static(media_type));
+    // With room for those that every answer gets.
+    response.headers_mut().reserve(6);
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(media_type));
     response
 }
 
@@ -105,13 +107,13 @@ impl Renderer {
             kind.hooks.columns
         };
         Ok(Self {
-            format: negotiate::format(exchange.header("accept"), schema.is_some(), kind.resource.allows("get"))?,
+            format: negotiate::format(exchange.header(header::ACCEPT), schema.is_some(), kind.resource.allows("get"))?,
             kind: kind.clone(),
             schema,
             columns,
             row_object,
             pretty: exchange.query.flag("pretty"),
-            accepts_gzip: exchange.header("accept-encoding").split(',').any(|coding| coding.trim() == "gzip"),
+            accepts_gzip: exchange.header(header::ACCEPT_ENCODING).split(',').any(|coding| coding.trim() == "gzip"),
         })
     }
 

@@ -1,7 +1,9 @@
+use std::borrow::Cow;
+
 use axum::http::Method;
 use coracle_api::{Key, Status, names};
 
-use super::{Query, connect};
+use super::Query;
 use crate::Api;
 use crate::access::Attributes;
 
@@ -14,6 +16,9 @@ pub struct Route {
 }
 
 fn decode(text: &str) -> String {
+    if !text.contains('%') {
+        return text.to_owned();
+    }
     percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 
@@ -83,32 +88,32 @@ impl Route {
             }
             _ => "",
         };
-        attributes.verb = verb.to_owned();
-        let api_version = format!("{}/{}", attributes.group, attributes.version).trim_start_matches('/').to_owned();
+        verb.clone_into(&mut attributes.verb);
+        let api_version = match &attributes.group[..] {
+            "" => attributes.version.clone(),
+            group => [group, "/", &attributes.version].concat(),
+        };
         Ok(Self { attributes, api_version, rest: parts.get(3..).unwrap_or_default().join("/") })
     }
 
-    pub fn is_stream(&self) -> bool {
-        connect::is_stream(&self.attributes.subresource)
-    }
-
     /// The attributes that permission is needed for.
-    pub fn as_authorized(&self, api: &Api, query: &Query) -> Attributes {
-        let (mut attributes, selector) = (self.attributes.clone(), query.text("fieldSelector"));
-        let opens_session = matches!(attributes.subresource.as_str(), "exec" | "attach" | "portforward");
-        match attributes.verb.as_str() {
+    pub fn as_authorized(&self, api: &Api, query: &Query) -> Cow<'_, Attributes> {
+        let (asked, selector) = (&self.attributes, query.text("fieldSelector"));
+        let opens_session = matches!(asked.subresource.as_str(), "exec" | "attach" | "portforward");
+        let mut attributes = Cow::Borrowed(asked);
+        match asked.verb.as_str() {
             // A WebSocket opens with GET, yet those who may only read must not run commands.
-            "get" if opens_session && attributes.resource == "pods" && attributes.group.is_empty() => {
-                attributes.verb = "create".into();
+            "get" if opens_session && asked.resource == "pods" && asked.group.is_empty() => {
+                attributes.to_mut().verb = "create".into();
             }
             verb @ ("list" | "watch" | "deletecollection") if !selector.is_empty() => {
                 // The filter that will pick the objects also says what they are, so the two cannot disagree.
-                let kind = api.registry.find(&self.api_version, &attributes.resource);
+                let kind = api.registry.find(&self.api_version, &asked.resource);
                 let fields =
                     kind.and_then(|kind| kind.filter("", "", selector)).map(|filter| filter.fields).unwrap_or_default();
-                attributes.selected_node = fields.exact("spec.nodeName").unwrap_or_default().into();
-                if attributes.name.is_empty() && verb != "deletecollection" {
-                    attributes.name = fields.exact("metadata.name").unwrap_or_default().into();
+                attributes.to_mut().selected_node = fields.exact("spec.nodeName").unwrap_or_default().into();
+                if asked.name.is_empty() && verb != "deletecollection" {
+                    attributes.to_mut().name = fields.exact("metadata.name").unwrap_or_default().into();
                 }
             }
             _ => {}

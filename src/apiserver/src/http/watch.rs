@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use axum::extract::ws::{Message, WebSocket};
 use axum::extract::{FromRequestParts, WebSocketUpgrade};
+use axum::http::header;
 use axum::response::Response;
 use bytes::Bytes;
 use coracle_api::codec::Encoding;
@@ -78,7 +79,8 @@ pub(super) async fn serve(mut exchange: Exchange, kind: Arc<Kind>) -> Result<Res
     }));
     if let Some(upgrade) = upgrade {
         // A browser fails the connection unless one of the subprotocols that it offered is chosen.
-        let offered = exchange.header("sec-websocket-protocol").split(',').next().unwrap_or_default().trim().to_owned();
+        let offered =
+            exchange.header(header::SEC_WEBSOCKET_PROTOCOL).split(',').next().unwrap_or_default().trim().to_owned();
         let is_text = media_type == Encoding::Json.media_type();
         let upgrade = upgrade.protocols([offered]).max_message_size(PIECE).read_buffer_size(4096);
         return Ok(upgrade.on_upgrade(move |socket| relay(socket, receiver, is_text)));

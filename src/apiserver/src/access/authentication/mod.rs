@@ -7,14 +7,15 @@ mod oidc;
 pub mod service_account;
 mod token_file;
 
-use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use axum::http::HeaderMap;
+use axum::http::header::{AUTHORIZATION, SEC_WEBSOCKET_PROTOCOL};
 use base64::prelude::*;
 use coracle_api::User;
 use coracle_api::json::Json;
 use coracle_pki::jwt::Token;
+use foldhash::HashMap;
 pub use oidc::OidcSettings;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -108,22 +109,22 @@ fn addressed<'a>(user: Arc<User>, named: impl Iterator<Item = &'a str>, wanted: 
 /// Removes the bearer token from `headers`, so that nothing later can log it or pass it on.
 /// Browsers cannot set a WebSocket's headers, so they send it as a subprotocol.
 pub fn take_bearer_token(headers: &mut HeaderMap) -> Option<String> {
-    const PROTOCOLS: &str = "sec-websocket-protocol";
     const PREFIX: &str = "base64url.bearer.authorization.k8s.io.";
-    let in_header = headers.remove("authorization").and_then(|value| {
+    let in_header = headers.remove(AUTHORIZATION).and_then(|value| {
         let bytes = value.as_bytes();
         let value = str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into);
         let (scheme, token) = value.trim().split_once(' ')?;
         scheme.eq_ignore_ascii_case("bearer").then(|| token.to_owned())
     });
-    let offered = headers.get_all(PROTOCOLS).iter().flat_map(|value| value.to_str().unwrap_or_default().split(','));
+    let offered =
+        headers.get_all(SEC_WEBSOCKET_PROTOCOL).iter().flat_map(|value| value.to_str().unwrap_or_default().split(','));
     let (tokens, others): (Vec<_>, Vec<_>) = offered.map(str::trim).partition(|offer| offer.starts_with(PREFIX));
     let in_protocol = match tokens[..] {
         [] => return in_header,
         [one] => BASE64_URL_SAFE_NO_PAD.decode(&one[PREFIX.len()..]).unwrap_or_default(),
         _ => Vec::new(),
     };
-    headers.insert(PROTOCOLS, others.join(", ").try_into().ok()?);
+    headers.insert(SEC_WEBSOCKET_PROTOCOL, others.join(", ").try_into().ok()?);
     in_header.or(Some(String::from_utf8(in_protocol).unwrap_or_default()))
 }
 

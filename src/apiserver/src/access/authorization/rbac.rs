@@ -1,12 +1,12 @@
 //! Roles by name, and bindings by whom they name, so that a request looks only at its own user's rules.
 
-use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use coracle_api::json::Json;
 use coracle_api::{Key, Object, User};
 use coracle_store::Mirror;
+use foldhash::HashMap;
 
 use super::index::{Index, Indexed};
 use super::{Decision, Rule};

@@ -1,7 +1,14 @@
+//! Image names. They are read here since oci-client's parser compiles a pattern that costs a node 15 MiB for good.
+
 use std::fmt;
 use std::str::FromStr;
 
 use oci_client::Reference;
+
+const DOCKER_HUB: &str = "docker.io";
+const MAX_REPOSITORY_BYTES: usize = 255;
+const MAX_TAG_CHARACTERS: usize = 128;
+const DIGEST_DIGITS: [(&str, usize); 3] = [("sha256:", 64), ("sha384:", 96), ("sha512:", 128)];
 
 /// A full reference: `busybox` reads as `docker.io/library/busybox:latest`.
 #[derive(Clone, Debug)]
@@ -14,7 +21,7 @@ impl FromStr for ImageName {
         let refusal = |why| {
             anyhow::anyhow!("{text:?} is not an image name ({why}); write [REGISTRY/]NAME[:TAG][@DIGEST] in lower case")
         };
-        text.parse().map(Self).map_err(refusal)
+        parse(text).map(Self).map_err(refusal)
     }
 }
 
@@ -36,4 +43,89 @@ impl fmt::Display for ImageName {
             None => write!(out, "{}/{}:{}", self.0.registry(), self.0.repository(), self.0.tag().unwrap_or("latest")),
         }
     }
+}
+
+fn parse(text: &str) -> Result<Reference, &'static str> {
+    let (rest, digest) = text.split_once('@').map_or((text, None), |(rest, digest)| (rest, Some(digest)));
+    // A colon before a slash belongs to a port.
+    let tagged = rest.rsplit_once(':').filter(|(_, tag)| !tag.contains('/'));
+    let (name, tag) = tagged.map_or((rest, None), |(name, tag)| (name, Some(tag)));
+    let path = name.split_once('/').filter(|(first, _)| is_address(first)).map_or(name, |(_, path)| path);
+    let (registry, repository) = locate(name);
+    let rules = [
+        (path.split('/').all(is_path_part), "invalid reference format"),
+        (repository.len() <= MAX_REPOSITORY_BYTES, "repository name must not be more than 255 characters"),
+        (tag.is_none_or(is_tag), "invalid reference format: a tag is up to 128 letters, digits, '_', '.' and '-'"),
+        (digest.is_none_or(is_digest), "invalid reference format: a digest is a whole sha256, sha384 or sha512 sum"),
+    ];
+    if let Some((_, why)) = rules.into_iter().find(|(is_kept, _)| !is_kept) {
+        return Err(why);
+    }
+    Ok(match (tag, digest) {
+        (Some(tag), Some(digest)) => Reference::with_tag_and_digest(registry, repository, tag.into(), digest.into()),
+        (None, Some(digest)) => Reference::with_digest(registry, repository, digest.into()),
+        (tag, None) => Reference::with_tag(registry, repository, tag.unwrap_or("latest").into()),
+    })
+}
+
+/// The registry and the repository in it.
+fn locate(name: &str) -> (String, String) {
+    let on_hub = match name.split_once('/') {
+        Some((DOCKER_HUB | "index.docker.io", path)) => path,
+        Some((host, path)) if host == "localhost" || host.contains(['.', ':']) => return (host.into(), path.into()),
+        _ => name,
+    };
+    (DOCKER_HUB.into(), if on_hub.contains('/') { on_hub.into() } else { format!("library/{on_hub}") })
+}
+
+fn is_address(text: &str) -> bool {
+    let (host, port) = text.split_once(':').unwrap_or((text, "0"));
+    let is_label = |label| is_joined(label, |next| next.is_ascii_alphanumeric(), &[]);
+    host.split('.').all(is_label) && !port.is_empty() && port.bytes().all(|next| next.is_ascii_digit())
+}
+
+fn is_path_part(text: &str) -> bool {
+    is_joined(text, |next| next.is_ascii_lowercase() || next.is_ascii_digit(), &[".", "_", "__"])
+}
+
+/// Whether `text` is words, with dashes or one of `joints` between them.
+fn is_joined(text: &str, in_word: fn(char) -> bool, joints: &[&str]) -> bool {
+    let is_joint = |gap: &str| joints.contains(&gap) || gap.bytes().all(|next| next == b'-');
+    text.starts_with(in_word) && text.ends_with(in_word) && text.split(in_word).all(is_joint)
+}
+
+fn is_tag(text: &str) -> bool {
+    text.starts_with(regex_syntax::is_word_character)
+        && text.chars().all(|next| regex_syntax::is_word_character(next) || next == '.' || next == '-')
+        && text.chars().count() <= MAX_TAG_CHARACTERS
+}
+
+fn is_digest(text: &str) -> bool {
+    DIGEST_DIGITS.into_iter().any(|(algorithm, digits)| {
+        let sum = text.strip_prefix(algorithm);
+        sum.is_some_and(|sum| sum.len() == digits && sum.bytes().all(|next| next.is_ascii_hexdigit()))
+    })
+}
+
+#[test]
+fn names_are_read_as_the_registry_client_reads_them() {
+    let sum = |algorithm, digit: &str, count| format!("@{algorithm}:{}", digit.repeat(count));
+    let digests = [sum("sha256", "a", 64), sum("sha384", "F", 96), sum("sha512", "0", 128)];
+    let bad_digests = [sum("sha256", "a", 63), sum("sha256", "g", 64), sum("md5", "a", 32)];
+    let long = [127, 247, 254].map(|count| "a".repeat(count));
+    let short = "a A 5 é . _ __ - / : @ \n a.b/ a:5/ localhost/ docker.io/ index.docker.io/".split(' ');
+    let pieces = Vec::from_iter(short.chain(digests.iter().chain(&bad_digests).chain(&long).map(String::as_str)));
+    let (mut texts, mut accepted) = (vec![String::new()], 0);
+    for _ in 0..3 {
+        texts = texts.iter().flat_map(|text| pieces.iter().map(move |piece| format!("{text}{piece}"))).collect();
+        texts.retain(|text| text.len() < 260);
+        for (before, after) in [("", ""), ("a", "a"), ("a", "/a"), ("a:", "")] {
+            for text in texts.iter().map(|text| format!("{before}{text}{after}")) {
+                let ours = parse(&text).ok();
+                assert_eq!(ours, text.parse().ok(), "{text:?}");
+                accepted += usize::from(ours.is_some());
+            }
+        }
+    }
+    assert!(accepted > 1000 && parse("").is_err(), "{accepted}");
 }

@@ -1,4 +1,4 @@
-//! Image names. They are read here since oci-client's parser compiles a pattern that costs a node 15 MiB for good.
+//! Image names. They are read here since oci-client's parser compiles a pattern that costs a node 13 MiB for good.
 
 use std::fmt;
 use std::str::FromStr;

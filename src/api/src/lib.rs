@@ -4,6 +4,7 @@ pub mod access;
 pub mod codec;
 #[cfg(test)]
 mod fuzz;
+pub mod image_name;
 pub mod json;
 pub mod names;
 mod object;

@@ -3,12 +3,11 @@
 use std::fmt;
 use std::str::FromStr;
 
+use coracle_api::image_name::{MAX_REPOSITORY_BYTES, is_digest, is_joined, is_path_part, split};
 use oci_client::Reference;
 
 const DOCKER_HUB: &str = "docker.io";
-const MAX_REPOSITORY_BYTES: usize = 255;
 const MAX_TAG_CHARACTERS: usize = 128;
-const DIGEST_DIGITS: [(&str, usize); 3] = [("sha256:", 64), ("sha384:", 96), ("sha512:", 128)];
 
 /// A full reference: `busybox` reads as `docker.io/library/busybox:latest`.
 #[derive(Clone, Debug)]
@@ -46,12 +45,10 @@ impl fmt::Display for ImageName {
 }
 
 fn parse(text: &str) -> Result<Reference, &'static str> {
-    let (rest, digest) = text.split_once('@').map_or((text, None), |(rest, digest)| (rest, Some(digest)));
-    // A colon before a slash belongs to a port.
-    let tagged = rest.rsplit_once(':').filter(|(_, tag)| !tag.contains('/'));
-    let (name, tag) = tagged.map_or((rest, None), |(name, tag)| (name, Some(tag)));
+    let (name, tag, digest) = split(text);
     let path = name.split_once('/').filter(|(first, _)| is_address(first)).map_or(name, |(_, path)| path);
     let (registry, repository) = locate(name);
+    let is_digest = |digest| is_digest(digest, u8::is_ascii_hexdigit);
     let rules = [
         (path.split('/').all(is_path_part), "invalid reference format"),
         (repository.len() <= MAX_REPOSITORY_BYTES, "repository name must not be more than 255 characters"),
@@ -84,27 +81,10 @@ fn is_address(text: &str) -> bool {
     host.split('.').all(is_label) && !port.is_empty() && port.bytes().all(|next| next.is_ascii_digit())
 }
 
-fn is_path_part(text: &str) -> bool {
-    is_joined(text, |next| next.is_ascii_lowercase() || next.is_ascii_digit(), &[".", "_", "__"])
-}
-
-/// Whether `text` is words, with dashes or one of `joints` between them.
-fn is_joined(text: &str, in_word: fn(char) -> bool, joints: &[&str]) -> bool {
-    let is_joint = |gap: &str| joints.contains(&gap) || gap.bytes().all(|next| next == b'-');
-    text.starts_with(in_word) && text.ends_with(in_word) && text.split(in_word).all(is_joint)
-}
-
 fn is_tag(text: &str) -> bool {
     text.starts_with(regex_syntax::is_word_character)
         && text.chars().all(|next| regex_syntax::is_word_character(next) || next == '.' || next == '-')
         && text.chars().count() <= MAX_TAG_CHARACTERS
-}
-
-fn is_digest(text: &str) -> bool {
-    DIGEST_DIGITS.into_iter().any(|(algorithm, digits)| {
-        let sum = text.strip_prefix(algorithm);
-        sum.is_some_and(|sum| sum.len() == digits && sum.bytes().all(|next| next.is_ascii_hexdigit()))
-    })
 }
 
 #[test]

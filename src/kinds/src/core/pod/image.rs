@@ -1,15 +1,11 @@
 //! As much of the grammar of image references as the default pull policy depends on.
 
+use coracle_api::image_name::{MAX_REPOSITORY_BYTES, is_digest, is_path_part, split};
+
 use crate::rules::grammar::is_digits;
 
-fn is_hex(text: &str, length: usize) -> bool {
-    text.len() == length && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
-}
-
-fn is_path_step(step: &str) -> bool {
-    let is_plain = |next: char| next.is_ascii_lowercase() || next.is_ascii_digit();
-    let is_separator = |text: &str| matches!(text, "." | "_" | "__") || text.bytes().all(|byte| byte == b'-');
-    step.starts_with(is_plain) && step.ends_with(is_plain) && step.split(is_plain).all(is_separator)
+fn is_lower_hex(byte: &u8) -> bool {
+    matches!(byte, b'0'..=b'9' | b'a'..=b'f')
 }
 
 fn is_registry(text: &str) -> bool {
@@ -22,23 +18,16 @@ fn is_registry(text: &str) -> bool {
 
 /// Whether `image` is well formed and means the tag `latest`.
 pub fn is_latest(image: &str) -> bool {
-    let (rest, digest) = image.split_once('@').map_or((image, None), |(rest, digest)| (rest, Some(digest)));
-    let (name, tag) = match rest.rsplit_once(':') {
-        Some((name, tag)) if !tag.contains('/') => (name, Some(tag)),
-        _ => (rest, None),
-    };
+    let (name, tag, digest) = split(image);
     let (path, implied) = match name.split_once('/') {
-        Some((first, path)) if is_registry(first) && (first.contains('.') || !is_path_step(first)) => (path, 0),
+        Some((first, path)) if is_registry(first) && (first.contains('.') || !is_path_part(first)) => (path, 0),
         Some(_) => (name, 0),
         None => (name, "library/".len()),
     };
-    let is_digest = |digest: &str| {
-        let sizes = [("sha256:", 64), ("sha384:", 96), ("sha512:", 128)];
-        sizes.iter().any(|(prefix, size)| digest.strip_prefix(prefix).is_some_and(|hex| is_hex(hex, *size)))
-    };
+    let is_image_id = image.len() == 64 && image.as_bytes().iter().all(is_lower_hex);
     tag.map_or(digest.is_none(), |tag| tag == "latest")
-        && digest.is_none_or(is_digest)
-        && !is_hex(image, 64)
-        && path.len() + implied <= 255
-        && path.split('/').all(is_path_step)
+        && digest.is_none_or(|digest| is_digest(digest, is_lower_hex))
+        && !is_image_id
+        && path.len() + implied <= MAX_REPOSITORY_BYTES
+        && path.split('/').all(is_path_part)
 }

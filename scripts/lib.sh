@@ -134,7 +134,7 @@ need_coracle() {
     coracle=${CORACLE:-}
     [ -z "$coracle" ] || return 0
     need_packages build-essential libseccomp-dev
-    say "Building the static binary (the first time takes about 12 minutes on two cores)"
+    say "Building the static binary (the first time takes 12 to 16 minutes on two cores)"
     cargo build --release --locked
     coracle=$(realpath "${CARGO_TARGET_DIR:-target}")/$(rustc --print host-tuple)/release/coracle
 }
